@@ -1,0 +1,28 @@
+"""Multidimensional item response theory, fitted as a variational autoencoder."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ml2p.errors import InputError
+    from ml2p.fitting import fit, validate
+    from ml2p.model import Model, load
+    from ml2p.simulation import simulate
+
+__all__ = ["InputError", "Model", "fit", "load", "simulate", "validate"]
+
+# Imported on first use, so that `ml2p --help` does not wait for torch.
+_HOMES = {
+    "InputError": "errors",
+    "Model": "model",
+    "fit": "fitting",
+    "load": "model",
+    "simulate": "simulation",
+    "validate": "fitting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ml2p' has no attribute {name!r}")
+    return getattr(import_module(f"ml2p.{_HOMES[name]}"), name)

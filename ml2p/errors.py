@@ -1,0 +1,50 @@
+"""Errors and findings that are meant for users."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Level = Literal["error", "warning", "note"]
+
+
+class InputError(ValueError):
+    """Something that the user supplied cannot be used. The message says what and why."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.message}"
+
+
+class Findings:
+    """Everything noticed about the input, so that it can all be reported at once."""
+
+    def __init__(self, found: Iterable[Finding] = ()) -> None:
+        self._found = dict.fromkeys(found)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._found)
+
+    def add(self, level: Level, message: str) -> None:
+        self._found[Finding(level, message)] = None
+
+    def at(self, level: Level) -> list[str]:
+        return [finding.message for finding in self if finding.level == level]
+
+    def stop_on_errors(self) -> None:
+        if errors := self.at("error"):
+            raise InputError("\n".join(errors))
+
+
+def listed(names: Iterable[object], most: int = 10) -> str:
+    """'a, b, c and 4 more'."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Estimation: the covariance stage and the training loop. Imports only torch and numpy."""

@@ -1,0 +1,27 @@
+"""What is to be estimated, and what is given."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Design:
+    q: Tensor  # [I, K] bool: the Q-matrix
+    cov: Tensor | None = None  # [K, K]: the skills' covariance. None: learn it
+    mean: Tensor | None = None  # [K]: the skills' mean. None: zero
+    rasch: bool = False  # the 1PL model: a = Q, and the variances set the scale
+
+    def only(self, items: Tensor) -> "Design":
+        """Items outside the [I] mask get no skill and no parameters, and so affect nothing."""
+        return replace(self, q=self.q & items[:, None])
+
+    @property
+    def free_a(self) -> Tensor:
+        return self.q & (not self.rasch)
+
+    @property
+    def free_cov(self) -> Tensor:
+        off_diagonal = ~torch.eye(self.q.shape[1], dtype=torch.bool)
+        return (off_diagonal | self.rasch) & (self.cov is None)

@@ -1,0 +1,64 @@
+"""How many persons and draws a fit spends on importance weighting.
+
+It starts cheaply, measures its own error, and spends more only where the data call for it.
+"""
+
+from dataclasses import dataclass
+
+from ml2p.training.share import Share
+
+NOISE = 0.04  # the sampling error to aim for, in standard errors
+FEWEST_PAIRS, MOST_PAIRS = 8, 128
+NEGLIGIBLE_WORK = 1e6  # answers times pairs of draws: small data get more draws for free
+
+
+@dataclass(frozen=True)
+class Effort:
+    rate: float  # the fraction of persons that is weighted
+    information_rate: float  # the fraction, among those, that makes the information matrix
+    pairs: int  # of mirrored draws a person
+
+    @property
+    def tolerance(self) -> float:
+        """The encoder's. Weighting corrects what it leaves undone, but hard data need it exact."""
+        return 2 / self.pairs
+
+    @classmethod
+    def first(cls, share: Share, parameters: int) -> "Effort":
+        pairs = FEWEST_PAIRS
+        while pairs < MOST_PAIRS and pairs * share.counts.sum() < NEGLIGIBLE_WORK:
+            pairs *= 2
+        rate = _rounded(max(pilot_rate(share, parameters), 8 * parameters / share.persons, 0.05))
+        return cls(rate, min(rate, _information_rate(share, parameters)), pairs)
+
+    def needed(self, share: Share, parameters: int, correction: float, noise: float) -> "Effort":
+        """What suffices, given the sizes in standard errors that this effort measured."""
+        rate, pairs = self.rate, self.pairs
+        if noise > 1.5 * NOISE:
+            rate *= (noise / NOISE) ** 2
+        # Self-normalised weights are biased by about twice the correction over the pairs.
+        signal = max(correction**2 - noise**2, 0) ** 0.5
+        while pairs < MOST_PAIRS and (pairs < 8 * signal or rate > 1.5):
+            rate, pairs = rate / 2, pairs * 2
+        information_rate = _information_rate(share, parameters)
+        return Effort(_rounded(max(rate, self.rate, information_rate)), information_rate, pairs)
+
+
+def pilot_rate(share: Share, parameters: int) -> float:
+    """The fraction of persons that gives the covariance stage enough for every item."""
+    answered = share.counts[share.estimable].sum(1)
+    by_persons = max(4000, 5 * parameters) / share.persons
+    return _rounded(
+        max(by_persons, 1000 / float(answered.median()), 100 / float(answered.min()), 0.02)
+    )
+
+
+def _information_rate(share: Share, parameters: int) -> float:
+    """Enough persons for standard errors within a few percent, even the rarest answer's."""
+    rarest = float(share.counts[share.estimable].min())
+    return _rounded(max(max(10_000, 16 * parameters) / share.persons, 300 / rarest))
+
+
+def _rounded(rate: float) -> float:
+    """A sample of most persons saves little: take them all."""
+    return 1.0 if rate > 0.6 else rate

@@ -1,0 +1,64 @@
+"""The training loop, the same on one process and on many.
+
+It climbs the ELBO over all persons plus a correction, importance-weighted minus ELBO, from a
+sample. The correction changes slowly, so it is renewed only after a real move. When the sample is
+everyone, as on small or hard data, the sum is the importance-weighted gradient itself.
+"""
+
+import torch
+
+from ml2p.training.design import Design
+from ml2p.training.effort import Effort
+from ml2p.training.optimiser import Optimiser
+from ml2p.training.parameters import Parameters
+from ml2p.training.passes import elbo_pass, weighted_pass
+from ml2p.training.progress import Convergence, Estimate, Progress, Report, silent
+from ml2p.training.share import Share
+from ml2p.vae.decoder import Decoder
+
+TOLERANCE = 0.1  # standard errors; one more step is taken from there
+NEARBY = 0.6  # standard errors: how far a correction and an information matrix hold
+OLDEST = 4  # passes: after these, they are renewed even far from the optimum
+
+
+def train(
+    share: Share, design: Design, start: Decoder, max_passes: int = 200, report: Report = silent
+) -> Estimate:
+    """Maximise the marginal posterior of the item parameters and the covariance."""
+    parameters = Parameters(design.only(share.estimable), start, share.device)
+    optimiser = Optimiser(parameters, parameters.vector(parameters.start))
+    effort = needed = Effort.first(share, parameters.size)
+    renew, age = True, 0
+    for passes in range(1, max_passes + 1):
+        decoder = parameters.decoder(optimiser.x)
+        if renew:
+            if effort.rate < 1 or effort != needed:
+                optimiser.forget_gradient()
+            effort, age = needed, 0
+            weighing = weighted_pass(share, parameters, decoder, effort)
+            optimiser.precondition(weighing.information)
+            sizes = map(optimiser.length, (weighing.correction, weighing.noise))
+            needed = effort.needed(share, parameters.size, *sizes)
+        if effort.rate == 1:
+            gradient = weighing.gradient
+        else:
+            gradient = elbo_pass(share, parameters, decoder, effort) + weighing.correction
+        gradient = gradient + parameters.prior_gradient(decoder)
+        if renew:
+            anchor = gradient
+        trusted = effort == needed and optimiser.length(gradient - anchor) < NEARBY
+        optimiser.step(gradient)
+        report(Progress("training", passes, optimiser.distance, parameters.decoder(optimiser.x)))
+
+        age += 1
+        converged = trusted and optimiser.distance < TOLERANCE
+        if converged:
+            break
+        renew = effort.rate == 1 or age >= OLDEST or (not trusted and optimiser.distance < NEARBY)
+    return Estimate(
+        parameters.decoder(optimiser.x).to("cpu", torch.float64),
+        weighing.information.standard_errors(),
+        Convergence(converged, passes, optimiser.distance),
+        share.persons,
+        share.counts,
+    )

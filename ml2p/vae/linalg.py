@@ -1,0 +1,31 @@
+"""Linear algebra on many small matrices."""
+
+import torch
+from torch import Tensor
+
+LARGEST_SWEEP = 32  # above this size LAPACK, one matrix at a time, is faster
+
+
+def inverse(matrices: Tensor) -> Tensor:
+    """Invert positive definite [n, K, K] matrices, overwriting them where that saves a copy.
+
+    Gauss-Jordan elimination with the batch last in memory, so each step is one vector operation.
+    """
+    if matrices.shape[-1] > LARGEST_SWEEP or len(matrices) == 1:
+        return torch.linalg.inv(matrices)
+    x = matrices.permute(1, 2, 0).contiguous()
+    for k, (row, column) in enumerate(zip(x, x.transpose(0, 1), strict=True)):
+        factors = column.clone()
+        column.zero_()
+        row[k] = 1
+        scaled = row / factors[k]
+        x.addcmul_(factors[:, None], scaled, value=-1)
+        row.copy_(scaled)
+    return x.permute(2, 0, 1)
+
+
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Matrix-vector products, [n, K, K] by [n, K]; fastest with the batch last in memory."""
+    if len(matrices) == 1:
+        return vectors @ matrices[0].T
+    return (matrices.permute(1, 2, 0) * vectors.T.contiguous()).sum(1).T.contiguous()

@@ -1,0 +1,98 @@
+"""The `tied` encoder: natural-gradient steps on the ELBO, with the decoder's own weights.
+
+    V <- (cov^-1 + sum_i w_i a_i a_i^T)^-1
+    m <- m + V (sum_i r_i a_i - cov^-1 (m - mean))
+
+r_i and -w_i are the slope and curvature of answer i's expected log-likelihood in its logit.
+Each person gets as many layers as they need, so their result does not depend on the others.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ml2p.vae.blocks import Block, Rows
+from ml2p.vae.linalg import inverse, times
+
+MOST_LAYERS = 40
+LONGEST_STEP = 2.0  # in any one ability
+
+
+class Posterior(NamedTuple):
+    """q(theta) = N(mean, cov) for each person, and what their answers expect under it."""
+
+    mean: Tensor  # [n, K]
+    cov: Tensor  # [n, K, K]
+    r: Tensor  # [n, L] y - E[sigmoid]
+    w: Tensor  # [n, L] E[sigmoid']
+
+    def take(self, rows: Rows) -> "Posterior":
+        return Posterior(*(x[rows] for x in self))
+
+
+class _Layer(NamedTuple):
+    """A layer's input: a row for each person, or one row that all share."""
+
+    mean: Tensor  # [n, K]
+    gradient: Tensor  # [n, K] of the ELBO, by the mean
+    w: Tensor  # [n, L] to build the next precision from
+    rate: Tensor  # [n, 1] the share of a full step to take
+    residual: Tensor  # [n, 1] the squared distance from the fixed point, in posterior deviations
+
+
+def expectations(block: Block, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """r and w for logits of variance v, by 3-point Gauss-Hermite quadrature.
+
+    w is the exact derivative of the quadrature, so that the ELBO and its gradient agree.
+    """
+    z = block.logits(mean[:, None])[:, 0]
+    reach = (3 * v).clamp_(min=1e-4).sqrt_()  # the nodes are 0 and +-sqrt(3 v)
+    high, low = (z + reach).sigmoid_(), (z - reach).sigmoid_()
+    w = (high - low).div_(reach).mul_(0.5)
+    centred = high.add_(low).add_(z.sigmoid_(), alpha=4).sub_(3)  # 6 (E[sigmoid] - 1/2)
+    r = torch.addcmul(block.sign, centred, block.answered, value=-1 / 3).mul_(0.5)
+    return r, w * block.answered
+
+
+def encode(block: Block, tolerance: float) -> Posterior:
+    """Each person's q, to within `tolerance` posterior standard deviations."""
+    prior = block.decoder
+    mean, one = prior.mean[None], prior.mean.new_ones(len(block), 1)
+    v = block.lookup(((prior.a @ prior.cov) * prior.a).sum(1))
+    r, w = expectations(block, mean, v)
+    return _refine(
+        block, _Layer(mean, _gradient(block, mean, r), w, one, one * torch.inf), tolerance, 1
+    )
+
+
+def _gradient(block: Block, mean: Tensor, r: Tensor) -> Tensor:
+    prior = block.decoder
+    return (r[:, None] @ block.a)[:, 0] - (mean - prior.mean) @ prior.precision
+
+
+def _refine(block: Block, layer: _Layer, tolerance: float, depth: int) -> Posterior:
+    cov = inverse(block.information(layer.w).add_(block.decoder.precision))
+    step = times(cov, layer.gradient)
+    mean = layer.mean + step * (LONGEST_STEP / step.abs().amax(1, keepdim=True)).minimum(layer.rate)
+    v = block.variance(cov)
+    r, w = expectations(block, mean, v)
+    gradient = _gradient(block, mean, r)
+    if depth == 1:
+        return _refine(block, layer._replace(mean=mean, gradient=gradient, w=w), tolerance, 2)
+
+    q, change = Posterior(mean, cov, r, w), w - layer.w
+    # The second term is the precision's relative change, summed over directions.
+    residual = (times(cov, gradient) * gradient).sum(1, keepdim=True)
+    residual += (change * v).abs_().sum(1, keepdim=True).square_() / mean.shape[1]
+    rows = (residual[:, 0] > tolerance**2).nonzero()[:, 0]
+    if len(rows) and depth < MOST_LAYERS:
+        # Steep items make full steps oscillate: slow down whoever is no longer closing in.
+        rate = torch.where(residual > layer.residual / 2, layer.rate * 0.7, layer.rate).clamp_(
+            min=0.3
+        )
+        following = _Layer(mean, gradient, torch.addcmul(layer.w, change, rate), rate, residual)
+        rest = _refine(block[rows], _Layer(*(x[rows] for x in following)), tolerance, depth + 1)
+        for whole, part in zip(q, rest, strict=True):
+            whole[rows] = part
+    return q
