@@ -1,0 +1,185 @@
+"""Settings: YAML and `--set` overrides, parsed once into typed values."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from ruamel.yaml import YAML, YAMLError
+
+from ml2p.errors import InputError
+
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, PathLike) else v)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+
+class DataSettings(Section):
+    responses: PathText = "data/responses"
+    """The pipeline's responses: a file or folder under the workspace's `data/`."""
+    q_matrix: PathText = "data/q_matrices/default.csv"
+    """The pipeline's Q-matrix, under the workspace's `data/`."""
+    person: str | None = None
+    """The column of person ids, if it does not have a usual name."""
+    item: str | None = None
+    """In long data, the column of item names."""
+    response: str | None = None
+    """In long data, the column of answers."""
+    time: str | None = None
+    """The column that orders a person's attempts at an item."""
+    occasion: str | None = None
+    """A column that tells a person's sittings apart. Each sitting becomes its own row."""
+    missing: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Extra codes for "not answered", such as `[9, -99]`."""
+    repeats: Literal["auto", "first", "last"] = "auto"
+    """Which of conflicting answers counts. `auto`: the first by time, and an error where time
+    does not settle it. `first`, `last`: by time, then by file order."""
+
+    @field_validator("missing")
+    @classmethod
+    def _not_an_answer(cls, codes: tuple[str, ...]) -> tuple[str, ...]:
+        if {"0", "1", "0.0", "1.0"} & set(codes):
+            raise ValueError("0 and 1 are answers, and cannot also mean missing")
+        return codes
+
+
+class ModelSettings(Section):
+    encoder: Literal["tied"] = "tied"
+    """How answers become a posterior over abilities."""
+    family: Literal["2pl", "1pl"] = "2pl"
+    """`1pl` fixes the discriminations at the Q-matrix."""
+
+
+class CovarianceSettings(Section):
+    method: Literal["learned", "known", "independent"] = "learned"
+    """Where the skills' covariance comes from."""
+    file: PathText | None = None
+    """For `known`: a table like `correlation.csv`."""
+
+    @model_validator(mode="after")
+    def _file_goes_with_known(self) -> Self:
+        if (self.method == "known") != (self.file is not None):
+            raise ValueError("covariance.method=known and covariance.file go together")
+        return self
+
+
+class TrainSettings(Section):
+    workers: Literal["auto"] | PositiveInt = "auto"
+    """Ray workers in the pipeline. `auto` goes by the amount of data and the cores or GPUs."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one."""
+    max_passes: PositiveInt = 200
+    """Passes over the data after which a fit stops, and says that it did not converge."""
+    checkpoint_seconds: PositiveFloat = 60
+    """The time between the pipeline's checkpoints."""
+
+
+class EvaluationSettings(Section):
+    holdout: float = Field(0.1, gt=0, le=0.5)
+    """The fraction of persons that the pipeline keeps out of training, by a hash of their id."""
+
+
+class RegistrySettings(Section):
+    name: str = Field("ml2p", pattern=r"^[\w.-]+$")
+    """The registered model's name, and the MLflow experiment's."""
+
+
+class Config(Section):
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Fixes every random choice."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    covariance: CovarianceSettings = CovarianceSettings()
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    registry: RegistrySettings = RegistrySettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return _flattened(self.model_dump(mode="json"))
+
+
+Settings = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+
+def configure(*layers: Settings) -> Config:
+    """The defaults, overridden by each layer in turn: a YAML file, a mapping or a `Config`."""
+    nested: dict[str, Any] = {}
+    for key, value in (pair for layer in layers for pair in _keys(layer).items()):
+        section, _, name = key.partition(".")
+        if name and isinstance(nested.setdefault(section, {}), dict):
+            nested[section][name] = value
+        elif value is not None or section not in Config.model_fields:  # else an empty section
+            nested[section] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise InputError("\n".join(_explained(e) for e in error.errors())) from None
+
+
+def assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` texts as a mapping. Values are YAML."""
+    pairs = [text.partition("=") for text in texts]
+    for key, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {key!r}")
+    return {key.strip(): _yaml(value.encode(), f"--set {key}") for key, _, value in pairs}
+
+
+def _keys(layer: Settings) -> dict[str, Any]:
+    if isinstance(layer, Config):
+        return layer.flat()
+    if layer is None or isinstance(layer, Mapping):
+        return _flattened(layer or {})
+    if not Path(layer).is_file():
+        raise InputError(f"{layer}: no such config file")
+    content = _yaml(Path(layer).read_bytes(), str(layer)) or {}
+    if not isinstance(content, Mapping):
+        raise InputError(f"{layer}: a config file holds `key: value` lines")
+    return _flattened(content)
+
+
+def _yaml(text: bytes, origin: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        is_section = isinstance(value, Mapping)
+        flat |= _flattened(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return flat
+
+
+def _explained(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"][:2]))
+    if error["type"] == "extra_forbidden":
+        known = Config().flat()
+        near = [k for k in known if k.startswith(f"{error['loc'][0]}.")] or Config.model_fields
+        return f"unknown setting {key}. Known: {', '.join(near)}"
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}"
+    return f"{key}={error['input']!r}: {error['msg']}"

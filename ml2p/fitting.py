@@ -1,0 +1,99 @@
+"""Fitting in one process: `ml2p.fit`, and the steps that the pipeline shares with it."""
+
+import logging
+from dataclasses import replace
+
+import torch
+
+from ml2p.config import Config, Settings, configure
+from ml2p.data import tables
+from ml2p.data.correlation import read_covariance
+from ml2p.data.names import usual
+from ml2p.data.q_matrix import QMatrix, read_q_matrix
+from ml2p.data.tables import Table
+from ml2p.data.validation import validated
+from ml2p.devices import choose_device
+from ml2p.errors import Findings, InputError
+from ml2p.model import Model
+from ml2p.ticker import Ticker
+from ml2p.training.covariance import estimate_covariance
+from ml2p.training.design import Design
+from ml2p.training.loop import train
+from ml2p.training.share import Share
+
+log = logging.getLogger("ml2p")
+
+
+def fit(responses: Table, q_matrix: Table, config: Settings = None) -> Model:
+    """Estimate item parameters and skill correlations, with standard errors.
+
+    `responses` and `q_matrix` are paths, polars or pandas frames, or arrays. `config` is a YAML
+    file, or a mapping such as `{"data.missing": [9]}`.
+    """
+    config, findings = configure(config), Findings()
+    device = choose_device(config.train.device)
+    q, design = read_design(q_matrix, config, findings, responses)
+    answers = list(validated(responses, q, config.data, findings))
+    for note in findings.at("note"):
+        log.info(note)
+    for warning in findings.at("warning"):
+        log.warning(warning)
+    findings.stop_on_errors()
+
+    share, ticker = (
+        Share([part.to(device) for part in answers], len(q.items), config.seed, device),
+        Ticker(),
+    )
+    start = estimate_covariance(share, design, ticker)
+    model = Model(q, train(share, design, start, config.train.max_passes, ticker), config)
+    for warning in model.warnings:
+        if warning not in findings.at("warning"):
+            log.warning(warning)
+    return model
+
+
+def validate(responses: Table, q_matrix: Table, config: Settings = None) -> Findings:
+    """Everything that a fit would say about its input, without fitting."""
+    config, findings = configure(config), Findings()
+    try:
+        q, _ = read_design(q_matrix, config, findings, responses)
+        for _ in validated(responses, q, config.data, findings):
+            pass
+    except InputError as error:
+        findings.add("error", str(error))
+    return findings
+
+
+def read_design(
+    q_matrix: Table, config: Config, findings: Findings, responses: Table = None
+) -> tuple[QMatrix, Design]:
+    """The Q-matrix, and with it whatever else the settings fix."""
+    q = read_q_matrix(q_matrix, findings)
+    if (
+        not tables.is_path(q_matrix)
+        and not tables.is_frame(q_matrix)
+        and tables.is_frame(responses)
+    ):
+        q = _named_after(responses, q, config)
+    cov = None
+    if config.covariance.file:
+        try:
+            cov = torch.from_numpy(read_covariance(config.covariance.file, q.skills, findings))
+        except InputError as error:
+            findings.add("error", str(error))
+    elif config.covariance.method == "independent":
+        cov = torch.eye(len(q.skills), dtype=torch.float64)
+    return q, Design(torch.from_numpy(q.loads), cov, rasch=config.model.family == "1pl")
+
+
+def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:
+    """A Q-matrix given as an array has a row for each of a frame's item columns, in order."""
+    columns = tables.as_frame(responses.head(1)).columns
+    others = {*usual("person", columns), config.data.person, config.data.occasion, config.data.time}
+    items = tuple(name for name in columns if name not in others and not tables.is_unnamed(name))
+    if len(items) != len(q.items):
+        raise InputError(
+            f"the Q-matrix is an array of {len(q.items)} items, and the responses have {len(items)} "
+            "columns besides the id. Give it as a frame with an item column, to match by name"
+        )
+    return replace(q, items=items)
