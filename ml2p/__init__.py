@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ml2p.errors import InputError
+    from ml2p.evaluation.summary import evaluate
     from ml2p.fitting import fit, validate
-    from ml2p.model import Model, load
+    from ml2p.model import Model
     from ml2p.simulation import simulate
+    from ml2p.storage import load
 
-__all__ = ["InputError", "Model", "fit", "load", "simulate", "validate"]
+__all__ = ["InputError", "Model", "evaluate", "fit", "load", "simulate", "validate"]
 
 # Imported on first use, so that `ml2p --help` does not wait for torch.
 _HOMES = {
     "InputError": "errors",
     "Model": "model",
     "fit": "fitting",
-    "load": "model",
+    "evaluate": "evaluation.summary",
+    "load": "storage",
     "simulate": "simulation",
     "validate": "fitting",
 }

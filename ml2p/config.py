@@ -1,6 +1,8 @@
 """Settings: YAML and `--set` overrides, parsed once into typed values."""
 
+import json
 from collections.abc import Iterable, Mapping
+from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -22,6 +25,10 @@ from ml2p.errors import InputError
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, PathLike) else v)]
+Activation = Literal[
+    "sigmoid", "elu", "exponential", "hard_sigmoid", "linear", "relu", "selu", "softmax", "softplus",
+    "softsign", "tanh",
+]  # fmt: skip
 
 
 class Section(BaseModel):
@@ -64,14 +71,28 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
-    encoder: Literal["tied"] = "tied"
-    """How answers become a posterior over abilities."""
+    encoder: Literal["tied", "mlp"] = "tied"
+    """`tied` solves for each posterior with the decoder's weights. `mlp` is the published network."""
     family: Literal["2pl", "1pl"] = "2pl"
     """`1pl` fixes the discriminations at the Q-matrix."""
+    prior_mean: Annotated[tuple[float, ...], OneOrMore] = (0.0,)
+    """The skills' mean: one number, or one a skill in the Q-matrix's order."""
+    hidden: Annotated[tuple[PositiveInt, ...], OneOrMore] | None = None
+    """For `mlp`: the hidden layers' sizes. By default the paper's for that many skills."""
+    activations: Annotated[tuple[Activation, ...], OneOrMore] = ("sigmoid",)
+    """For `mlp`: one activation, or one a hidden layer."""
+    kl_weight: NonNegativeFloat = 1.0
+    """For `mlp`: the weight of the KL term in the loss."""
+
+    @model_validator(mode="after")
+    def _an_activation_a_layer(self) -> Self:
+        if len(self.activations) not in (1, 2 if self.hidden is None else len(self.hidden)):
+            raise ValueError("give one activation, or one for each hidden layer")
+        return self
 
 
 class CovarianceSettings(Section):
-    method: Literal["learned", "known", "independent"] = "learned"
+    method: Literal["learned", "known", "pearson", "independent"] = "learned"
     """Where the skills' covariance comes from."""
     file: PathText | None = None
     """For `known`: a table like `correlation.csv`."""
@@ -89,34 +110,67 @@ class TrainSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     max_passes: PositiveInt = 200
-    """Passes over the data after which a fit stops, and says that it did not converge."""
+    """Passes of `tied`, or rounds of `mlp`, after which a fit stops and says it did not converge."""
+    learning_rate: PositiveFloat = 0.003
+    """For `mlp`: Adam's first rate."""
+    batch_size: PositiveInt = 256
+    """For `mlp`: persons a step, over all workers."""
+    epochs: PositiveInt | None = None
+    """For `mlp`: train so many epochs at a constant rate, and not until convergence."""
+    warm_start: bool = False
+    """Start from the champion's items, or from those of the model linked to."""
+    recent_shards: PositiveInt | None = None
+    """Train on only so many response files: the last ones by name."""
     checkpoint_seconds: PositiveFloat = 60
     """The time between the pipeline's checkpoints."""
 
 
 class EvaluationSettings(Section):
-    holdout: float = Field(0.1, gt=0, le=0.5)
+    holdout: float = Field(default=0.1, gt=0, le=0.5)
     """The fraction of persons that the pipeline keeps out of training, by a hash of their id."""
 
 
+class PromotionSettings(Section):
+    max_drifted: float = Field(default=0.1, ge=0, le=1)
+    """The share of the items in common with the champion that may have drifted."""
+    max_likelihood_z: PositiveFloat = 3.0
+    """How many standard errors the held-out likelihood may lie below the champion's."""
+    max_score_shift: PositiveFloat = 0.15
+    """How far held-out persons' scores may move (RMS, in the worst skill)."""
+    max_aberrant_rise: NonNegativeFloat = 0.005
+    """How far the share of aberrant persons may rise above the champion's, beyond chance."""
+
+
 class RegistrySettings(Section):
-    name: str = Field("ml2p", pattern=r"^[\w.-]+$")
+    name: str = Field(default="ml2p", pattern=r"^[\w.-]+$")
     """The registered model's name, and the MLflow experiment's."""
 
 
 class Config(Section):
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes every random choice."""
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     covariance: CovarianceSettings = CovarianceSettings()
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    promotion: PromotionSettings = PromotionSettings()
     registry: RegistrySettings = RegistrySettings()
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
         return _flattened(self.model_dump(mode="json"))
+
+    def described(self) -> str:
+        """Every setting with its value and meaning."""
+        lines = []
+        for key, value in self.flat().items():
+            section, _, name = key.rpartition(".")
+            field = type(getattr(self, section) if section else self).model_fields[name]
+            lines.append(
+                f"{key} = {json.dumps(value)}\n    {' '.join(str(field.description).split())}"
+            )
+        return "\n".join(lines)
 
 
 Settings = Config | Mapping[str, Any] | str | PathLike[str] | None
@@ -125,7 +179,7 @@ Settings = Config | Mapping[str, Any] | str | PathLike[str] | None
 def configure(*layers: Settings) -> Config:
     """The defaults, overridden by each layer in turn: a YAML file, a mapping or a `Config`."""
     nested: dict[str, Any] = {}
-    for key, value in (pair for layer in layers for pair in _keys(layer).items()):
+    for key, value in (pair for layer in layers for pair in given(layer).items()):
         section, _, name = key.partition(".")
         if name and isinstance(nested.setdefault(section, {}), dict):
             nested[section][name] = value
@@ -146,14 +200,16 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return {key.strip(): _yaml(value.encode(), f"--set {key}") for key, _, value in pairs}
 
 
-def _keys(layer: Settings) -> dict[str, Any]:
+def given(layer: Settings) -> dict[str, Any]:
+    """The settings that one layer names, by their dotted keys."""
     if isinstance(layer, Config):
         return layer.flat()
     if layer is None or isinstance(layer, Mapping):
         return _flattened(layer or {})
-    if not Path(layer).is_file():
-        raise InputError(f"{layer}: no such config file")
-    content = _yaml(Path(layer).read_bytes(), str(layer)) or {}
+    file = Path(layer) if Path(layer).is_file() else files("ml2p.conf") / f"{layer}.yaml"
+    if not file.is_file():
+        raise InputError(f"{layer}: no such config file. The presets are ml2p-vae and published")
+    content = _yaml(file.read_bytes(), str(layer)) or {}
     if not isinstance(content, Mapping):
         raise InputError(f"{layer}: a config file holds `key: value` lines")
     return _flattened(content)

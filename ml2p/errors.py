@@ -25,6 +25,7 @@ class Findings:
 
     def __init__(self, found: Iterable[Finding] = ()) -> None:
         self._found = dict.fromkeys(found)
+        self.unused: set[str] = set()  # columns and items in the responses but not the Q-matrix
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self._found)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from os import PathLike
 
 import torch
 
@@ -14,26 +15,35 @@ from ml2p.data.tables import Table
 from ml2p.data.validation import validated
 from ml2p.devices import choose_device
 from ml2p.errors import Findings, InputError
+from ml2p.linking import MOST_LOST, link
 from ml2p.model import Model
+from ml2p.stages import covariance, train
+from ml2p.storage import load
 from ml2p.ticker import Ticker
-from ml2p.training.covariance import estimate_covariance
 from ml2p.training.design import Design
-from ml2p.training.loop import train
 from ml2p.training.share import Share
 
 log = logging.getLogger("ml2p")
 
 
-def fit(responses: Table, q_matrix: Table, config: Settings = None) -> Model:
+def fit(
+    responses: Table,
+    q_matrix: Table,
+    config: Settings = None,
+    *,
+    link_to: Model | str | PathLike[str] | None = None,
+) -> Model:
     """Estimate item parameters and skill correlations, with standard errors.
 
     `responses` and `q_matrix` are paths, polars or pandas frames, or arrays. `config` is a YAML
-    file, or a mapping such as `{"data.missing": [9]}`.
+    file, or a mapping such as `{"data.missing": [9]}`. `link_to` is an earlier model, or where it
+    is saved, whose scale the new one takes.
     """
     config, findings = configure(config), Findings()
     device = choose_device(config.train.device)
+    reference = load(link_to) if isinstance(link_to, str | PathLike) else link_to
     q, design = read_design(q_matrix, config, findings, responses)
-    answers = list(validated(responses, q, config.data, findings))
+    answers = list(validated(responses, q, config, findings))
     for note in findings.at("note"):
         log.info(note)
     for warning in findings.at("warning"):
@@ -44,8 +54,14 @@ def fit(responses: Table, q_matrix: Table, config: Settings = None) -> Model:
         Share([part.to(device) for part in answers], len(q.items), config.seed, device),
         Ticker(),
     )
-    start = estimate_covariance(share, design, ticker)
-    model = Model(q, train(share, design, start, config.train.max_passes, ticker), config)
+    start = covariance(share, design, q, config, reference, ticker)
+    model = Model(q, train(share, design, start, config, ticker), config)
+    if reference:
+        model = link(model, reference, findings.unused)
+        if model.link and model.link.drifted_share > MOST_LOST:
+            log.warning(
+                f"the link is not sound: {model.link.drifted_share:.0%} of its items drifted"
+            )
     for warning in model.warnings:
         if warning not in findings.at("warning"):
             log.warning(warning)
@@ -57,7 +73,7 @@ def validate(responses: Table, q_matrix: Table, config: Settings = None) -> Find
     config, findings = configure(config), Findings()
     try:
         q, _ = read_design(q_matrix, config, findings, responses)
-        for _ in validated(responses, q, config.data, findings):
+        for _ in validated(responses, q, config, findings):
             pass
     except InputError as error:
         findings.add("error", str(error))
@@ -83,7 +99,11 @@ def read_design(
             findings.add("error", str(error))
     elif config.covariance.method == "independent":
         cov = torch.eye(len(q.skills), dtype=torch.float64)
-    return q, Design(torch.from_numpy(q.loads), cov, rasch=config.model.family == "1pl")
+    if len(config.model.prior_mean) not in (1, len(q.skills)):
+        raise InputError(f"model.prior_mean needs one number, or {len(q.skills)}: one a skill")
+    mean = torch.tensor(config.model.prior_mean, dtype=torch.float64).expand(len(q.skills)).clone()
+    pearson, rasch = config.covariance.method == "pearson", config.model.family == "1pl"
+    return q, Design(torch.from_numpy(q.loads), cov, mean, pearson, rasch)
 
 
 def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:

@@ -1,42 +1,49 @@
-"""The fitted model that users hold: names, tables, scoring, saving and loading."""
+"""The fitted model that users hold: names, tables and scores."""
 
-import json
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load as load_tensors
-from safetensors.torch import save as save_tensors
+from numpy.typing import NDArray
+from torch import Tensor
 
 from ml2p.config import Config, Settings, configure
 from ml2p.data.q_matrix import QMatrix
 from ml2p.data.reader import Reader
 from ml2p.data.rows import ROLES
 from ml2p.data.tables import Table
-from ml2p.data.validation import item_statuses, not_identified, unidentified
+from ml2p.data.validation import not_identified, unidentified
 from ml2p.devices import choose_device
-from ml2p.errors import Findings, InputError, counted
-from ml2p.outputs import Folder, write_table
+from ml2p.errors import Findings, InputError, counted, listed
+from ml2p.scoring import Scorer
 from ml2p.ticker import Ticker
-from ml2p.training.progress import Convergence, Estimate
+from ml2p.training.progress import Estimate
 from ml2p.vae.answers import MISSING, Answers
-from ml2p.vae.blocks import blocks
-from ml2p.vae.decoder import Decoder
-from ml2p.vae.tied import encode
 
-FORMAT = 1
-TABLES = ("items", "correlation", "correlation_se", "population", "q_matrix")
-FOLDER = Folder("model.json", ["parameters.safetensors", *(f"{name}.csv" for name in TABLES)])
-SCORE_TOLERANCE = 0.005  # posterior standard deviations
 NEARLY_SINGULAR = 0.005  # the correlation matrix's smallest eigenvalue
 
 log = logging.getLogger("ml2p")
+
+
+@dataclass(frozen=True)
+class Link:
+    """How a model was put on an earlier model's scale."""
+
+    mean: Tensor  # [K] the prior that scores keep, whoever was tested since
+    cov: Tensor  # [K, K]
+    earlier_b: Tensor  # [I] the earlier difficulty of each shared item, and NaN for the others
+    movement: Tensor  # [I] the RMS change in each shared item's response curve
+    drifted: Tensor  # [I] bool: moved significantly and materially, and left out of the link
+    carried: Tensor  # [I] bool: not estimated from the new data, so it keeps its parameters
+
+    @property
+    def drifted_share(self) -> float:
+        return float(self.drifted.sum() / self.movement.isfinite().sum())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +53,7 @@ class Model:
     q: QMatrix
     estimate: Estimate
     config: Config
+    link: Link | None = None
 
     @property
     def skills(self) -> tuple[str, ...]:
@@ -56,20 +64,29 @@ class Model:
         return self.estimate.convergence.converged
 
     @cached_property
-    def estimated(self) -> torch.Tensor:
+    def estimated(self) -> Tensor:
         """[I]: which items have parameters. The others do not count towards any score."""
         return self.estimate.errors.b.isfinite()
 
     @cached_property
     def items(self) -> pl.DataFrame:
         """A row an item: difficulty, discriminations and their standard errors."""
-        decoder, errors, counts = self.estimate.decoder, self.estimate.errors, self.estimate.counts
+        decoder, errors, tally = self.estimate.decoder, self.estimate.errors, self.estimate.tally
         blank = torch.where(self.estimated, 0, torch.nan)
         numbers = {"b": decoder.b + blank, "se_b": errors.b}
         numbers |= {f"a_{s}": a + blank for s, a in zip(self.skills, decoder.a.T, strict=True)}
         numbers |= {f"se_a_{s}": se for s, se in zip(self.skills, errors.a.T, strict=True)}
-        columns = {"item": self.q.items, **{name: x.numpy() for name, x in numbers.items()}}
-        columns |= {"answers": counts.sum(1).long().numpy(), "status": item_statuses(counts)}
+        columns: dict[str, Any] = {
+            "item": self.q.items,
+            **{name: x.numpy() for name, x in numbers.items()},
+        }
+        columns |= {"answers": tally.counts.sum(1).long().numpy(), "status": tally.statuses}
+        if self.link:
+            columns["status"] = np.where(self.link.carried, "carried over", columns["status"])
+            columns |= {
+                "drifted": self.link.drifted.numpy(),
+                "movement": self.link.movement.numpy(),
+            }
         return pl.DataFrame(columns, nan_to_null=True)
 
     @property
@@ -95,14 +112,18 @@ class Model:
         return self.q.frame()
 
     @cached_property
-    def _unidentified(self) -> np.ndarray:
+    def _unidentified(self) -> NDArray[np.bool_]:
         return unidentified(self.q.loads[self.estimated.numpy()]) & (
             self.config.model.family != "1pl"
         )
 
-    def _by_skill(self, matrix: torch.Tensor) -> pl.DataFrame:
+    def _by_skill(self, matrix: Tensor) -> pl.DataFrame:
         columns = dict(zip(self.skills, matrix.numpy().T, strict=True))
         return pl.DataFrame({"skill": self.skills, **columns}, nan_to_null=True)
+
+    @property
+    def smallest_eigenvalue(self) -> float:
+        return float(torch.linalg.eigvalsh(self.estimate.decoder.correlation)[0])
 
     @property
     def warnings(self) -> list[str]:
@@ -110,8 +131,10 @@ class Model:
         found = [] if self.converged else [str(self.estimate.convergence)]
         if weak := self.q.skills_where(self._unidentified):
             found.append(not_identified(weak))
-        if torch.linalg.eigvalsh(self.estimate.decoder.correlation)[0] < NEARLY_SINGULAR:
+        if self.smallest_eigenvalue < NEARLY_SINGULAR:
             found.append("the correlations are nearly singular: the data support fewer skills")
+        if self.link and (drifted := self.q.items_where(self.link.drifted.numpy())):
+            found.append(f"{counted(len(drifted), 'item')} drifted: {listed(drifted)}")
         return found
 
     def __repr__(self) -> str:
@@ -121,25 +144,55 @@ class Model:
             f"{self.estimate.convergence}"
         )
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        """On the CPU."""
+        population, link = self.estimate.decoder, self.link
+        reference = replace(population, mean=link.mean, cov=link.cov) if link else population
+        return Scorer(reference, population, self.estimate.network).to(torch.device("cpu"))
+
+    def settings(self, config: Settings) -> Config:
+        """The fit's settings with these on top, for use on whatever machine this is."""
+        return configure(self.config, {"train.device": "auto"}, config)
+
     def reader(self, config: Config, findings: Findings) -> Reader:
         """A reader for new responses. Columns named at the fit need not be there again."""
         inherited = [r for r in ROLES if getattr(config.data, r) == getattr(self.config.data, r)]
         return Reader(self.q.items, config.data, findings, optional=inherited)
 
-    def score(self, responses: Table, config: Settings = None) -> pl.DataFrame:
+    def score(
+        self,
+        responses: Table,
+        config: Settings = None,
+        *,
+        person_fit: bool = False,
+        plausible_values: int = 0,
+    ) -> pl.DataFrame:
         """Each person's posterior mean and standard deviation on every skill.
 
-        `answered` counts the answers used. Where it is 0, the score is only the prior.
+        `answered` counts the answers used. Where it is 0, the score is only the prior. `person_fit`
+        adds the statistic `lz`, and `plausible_values` so many draws: `pv1_<skill>` and so on.
         """
-        config, findings, ticker = (
-            configure(self.config, config) if config else self.config,
-            Findings(),
-            Ticker(),
-        )
-        decoder = self.estimate.decoder.to(choose_device(config.train.device), torch.float64)
+        config, findings, ticker = self.settings(config), Findings(), Ticker()
+        device = choose_device(config.train.device)
+        scorer = self.scorer if device.type == "cpu" else self.scorer.to(device)
+        kinds = ["theta", "se", *(f"pv{number + 1}" for number in range(plausible_values))]
+        names = [f"{kind}_{skill}" for kind in kinds for skill in self.skills] + ["lz"] * person_fit
+
+        def table(answers: Answers) -> pl.DataFrame:
+            columns = [scorer.scores(answers)]
+            if plausible_values > 0:
+                columns.append(scorer.plausible_values(answers, plausible_values, config.seed))
+            if person_fit:
+                columns.append(scorer.person_fit(answers)[:, None])
+            # Rounding hides the last bits, which depend on what else is in the batch.
+            numbers = torch.cat(columns, 1).round(decimals=6).cpu().numpy()
+            answered = pl.Series("answered", (answers.values != MISSING).sum(1).numpy())
+            return pl.DataFrame(numbers, names, orient="row", nan_to_null=True).hstack([answered])
+
         reader, tables = self.reader(config, findings), []
         for persons, answers in reader.parts(responses):
-            tables.append(persons.hstack(self._scores(answers.only(self.estimated), decoder)))
+            tables.append(persons.hstack(table(answers.only(self.estimated))))
             ticker(f"scored {counted(sum(map(len, tables)), 'person')}")
         findings.stop_on_errors()
         if not tables:
@@ -148,67 +201,8 @@ class Model:
             log.warning(warning)
         return reader.as_given(pl.concat(tables))
 
-    def _scores(self, answers: Answers, decoder: Decoder) -> pl.DataFrame:
-        posteriors = (encode(block, SCORE_TOLERANCE) for block in blocks([answers], decoder))
-        rows = [torch.cat([q.mean, q.cov.diagonal(dim1=1, dim2=2).sqrt()], 1) for q in posteriors]
-        # Rounding hides the last bits, which depend on what else is in the batch.
-        numbers = torch.cat(rows).round(decimals=6).cpu().numpy()
-        names = [f"{kind}_{skill}" for kind in ("theta", "se") for skill in self.skills]
-        answered = pl.Series("answered", (answers.values != MISSING).sum(1).numpy())
-        return pl.DataFrame(numbers, names, orient="row").hstack([answered])
-
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model and its tables. An earlier model there is replaced; nothing else is."""
-        estimate = self.estimate
-        tensors = {"q": torch.from_numpy(self.q.loads), "counts": estimate.counts}
-        tensors |= estimate.decoder.tensors()
-        tensors |= {f"se_{name}": x for name, x in estimate.errors.tensors().items()}
-        description = {
-            "format": FORMAT,
-            "items": self.q.items,
-            "skills": self.skills,
-            "persons": estimate.persons,
-            "convergence": asdict(estimate.convergence),
-            "warnings": self.warnings,
-            "config": self.config.model_dump(mode="json"),
-        }
-        with FOLDER.replacing(folder) as new:
-            (new / "model.json").write_text(json.dumps(description, indent=1))
-            (new / "parameters.safetensors").write_bytes(
-                save_tensors({k: x.contiguous().clone() for k, x in tensors.items()})
-            )
-            for name in TABLES:
-                write_table(getattr(self, name), new / f"{name}.csv")
+        from ml2p.storage import save
 
-
-def load(location: str | PathLike[str]) -> Model:
-    """Open a model from its folder, or from an MLflow URI such as `models:/ml2p@champion`."""
-    if str(location).startswith(("models:/", "runs:/")):
-        from ml2p.pipeline.registry import download
-
-        with download(str(location)) as folder:
-            return load(folder)
-    folder = Path(location)
-    if not (folder / "model.json").is_file():
-        raise InputError(f"{folder} is not a model folder: it has no model.json")
-    try:
-        saved = json.loads((folder / "model.json").read_bytes())
-        if saved["format"] > FORMAT:
-            raise InputError(
-                f"{folder} was saved by a newer ml2p (format {saved['format']}). Upgrade"
-            )
-        tensors = load_tensors((folder / "parameters.safetensors").read_bytes())
-        decoder, errors = (
-            Decoder(*(tensors[p + name] for name in ("a", "b", "mean", "cov"))) for p in ("", "se_")
-        )
-        estimate = Estimate(
-            decoder,
-            errors,
-            Convergence(**saved["convergence"]),
-            saved["persons"],
-            tensors["counts"],
-        )
-        q = QMatrix(tuple(saved["items"]), tuple(saved["skills"]), tensors["q"].numpy())
-        return Model(q, estimate, configure(saved["config"]))
-    except (json.JSONDecodeError, KeyError, SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{folder} is damaged: {error!r}") from None
+        save(self, folder)

@@ -1,7 +1,7 @@
 """Writing results so that nothing is lost, and so that names stay text."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
@@ -57,6 +57,17 @@ def _beside(path: Path) -> Iterator[Path]:
 def check_table_path(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise InputError(f"{path}: give a file that ends in .parquet or .csv")
+
+
+def check_scores_path(path: Path) -> None:
+    """Refuse to write scores over anything but earlier scores."""
+    check_table_path(path)
+    if path.exists() and path.stat().st_size:
+        scan = pl.scan_csv if path.suffix.lower() == ".csv" else pl.scan_parquet
+        with suppress(pl.exceptions.PolarsError):
+            if {"person", "answered"} <= set(scan(path, glob=False).collect_schema()):
+                return
+        raise InputError(f"{path} exists and does not hold scores. Give a new file")
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import combinations
 from os import PathLike
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ml2p.data.q_matrix import MOST_ITEMS, MOST_SKILLS, QMatrix, numbered
-from ml2p.errors import InputError
+from ml2p.errors import InputError, listed
 from ml2p.outputs import Folder, write_table
 from ml2p.ticker import Ticker
 
@@ -80,17 +81,66 @@ def random_test(items: int, skills: int, rng: np.random.Generator) -> Truth:
     return Truth(q, a, rng.uniform(-2, 2, items), cov)
 
 
+def paper_test(items: int, skills: int, rng: np.random.Generator) -> Truth:
+    """As Converse et al. (2021) drew theirs: Q ~ Bernoulli(0.2), and non-negative correlations."""
+    loads = rng.random((items, skills)) < 0.2
+    bare = np.flatnonzero(~loads.any(1))
+    loads[bare, rng.integers(skills, size=len(bare))] = True
+    bare = np.flatnonzero(~loads.any(0))
+    loads[rng.choice(items, len(bare), replace=False), bare] = True
+    factors = rng.random((skills, 2 * skills)) ** 4
+    factors /= np.linalg.norm(factors, axis=1, keepdims=True)
+    return _paper_items(loads, factors @ factors.T, rng)
+
+
+def four_skill_test(items: int, skills: int, rng: np.random.Generator) -> Truth:
+    """The paper's fourth set: 16 simple items, then each combination of skills once."""
+    if (items, skills) != (27, 4):
+        raise InputError("the four-skill design has 27 items and 4 skills")
+    groups: list[tuple[int, ...]] = [(k,) for k in range(4) for _ in range(4)]
+    groups += [group for size in (2, 3, 4) for group in combinations(range(4), size)]
+    cov = np.array([[1, 0.25, 0.1, 0], [0.25, 1, 0.15, 0], [0.1, 0.15, 1, 0], [0, 0, 0, 1]])
+    return _paper_items(np.array([np.isin(range(4), group) for group in groups]), cov, rng)
+
+
+def _paper_items(
+    loads: NDArray[np.bool_], cov: NDArray[np.float64], rng: np.random.Generator
+) -> Truth:
+    """MDISC from 0.25 to 1.75, and b from -3 to 3."""
+    items, skills = loads.shape
+    a = loads * rng.uniform(0.25, 1.75, loads.shape)
+    a *= rng.uniform(0.25, 1.75, (items, 1)) / np.linalg.norm(a, axis=1, keepdims=True)
+    q = QMatrix(numbered("i", items), numbered("s", skills), loads)
+    return Truth(q, a, rng.uniform(-3, 3, (items,)), cov)
+
+
+# How to draw each design, and its items and skills unless they are given.
+DESIGNS = {
+    "default": (random_test, 30, 3),
+    "paper": (paper_test, 30, 3),
+    "four-skill": (four_skill_test, 27, 4),
+}
+
+
 def simulate(
     out: str | PathLike[str],
     persons: int,
-    items: int,
-    skills: int,
+    items: int | None = None,
+    skills: int | None = None,
     responses_per_person: int | None = None,
     seed: int = 0,
+    design: str = "default",
 ) -> None:
     """Write `responses/`, `q_matrix.csv` and `truth/` into a folder."""
     import pyarrow.parquet as pq
 
+    if design not in DESIGNS:
+        raise InputError(f"the designs are {listed(DESIGNS)}, not {design}")
+    draw, usual_items, usual_skills = DESIGNS[design]
+    items, skills = (
+        usual_items if items is None else items,
+        usual_skills if skills is None else skills,
+    )
     if persons < 1 or not 1 <= skills <= min(items, MOST_SKILLS) or items > MOST_ITEMS or seed < 0:
         raise InputError(
             f"simulate needs at least 1 person, 1 to {MOST_SKILLS} skills, from as many items as "
@@ -99,7 +149,7 @@ def simulate(
     if responses_per_person is not None and not 1 <= responses_per_person <= items:
         raise InputError(f"responses per person must be from 1 to the {items} items")
     rng, ticker = np.random.default_rng(seed), Ticker()
-    truth = random_test(items, skills, rng)
+    truth = draw(items, skills, rng)
     names, size = truth.q.skills, max(1, SHARD_CELLS // (responses_per_person or items))
     with FOLDER.replacing(out) as folder:
         write_table(truth.q.frame(), folder / "q_matrix.csv")
@@ -112,7 +162,12 @@ def simulate(
         write_table(correlation, folder / "truth/correlation.csv")
         (folder / FOLDER.marker).write_text(
             json.dumps(
-                {"persons": persons, "responses_per_person": responses_per_person, "seed": seed}
+                {
+                    "design": design,
+                    "persons": persons,
+                    "responses_per_person": responses_per_person,
+                    "seed": seed,
+                }
             )
         )
         schema = {"person": pl.String} | {f"theta_{skill}": pl.Float32 for skill in names}

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import PurePosixPath
-from typing import BinaryIO
+from typing import Any
 from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem, url_to_fs
@@ -34,7 +34,7 @@ class File:
         pairs = re.findall(r"([^/=]+)=([^/]*)/", self.name)
         return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
-    def open(self) -> BinaryIO:
+    def open(self) -> Any:
         return self.system.open(self.path, "rb")
 
 
@@ -51,7 +51,8 @@ def locate(source: str | PathLike[str], findings: Findings) -> list[File]:
     matches = [root] if system.isdir(root) else system.glob(root)
     base = root if system.isdir(root) else re.split(r"[*?\[]", root)[0].rpartition("/")[0]
     found = {p: info for match in matches for p, info in system.find(match, detail=True).items()}
-    files, others = [], []
+    files: list[File] = []
+    others: list[File] = []
     for path in sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p)):
         name = path.removeprefix(base).lstrip("/")
         if not re.search(r"(^|/)([._]|~\$)|/$|^$", name):  # hidden, `_SUCCESS`, Excel's locks

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ml2p.data.names import clean, repeated, usual
 from ml2p.data.tables import Table, is_frame, is_path, is_unnamed, read_small
@@ -26,10 +26,10 @@ class QMatrix:
         marks = pl.DataFrame(self.loads.astype(np.int8), schema=list(self.skills), orient="row")
         return marks.insert_column(0, pl.Series("item", self.items))
 
-    def items_where(self, mask: NDArray[np.bool_]) -> list[str]:
+    def items_where(self, mask: ArrayLike) -> list[str]:
         return [self.items[i] for i in np.flatnonzero(mask)]
 
-    def skills_where(self, mask: NDArray[np.bool_]) -> list[str]:
+    def skills_where(self, mask: ArrayLike) -> list[str]:
         return [self.skills[k] for k in np.flatnonzero(mask)]
 
 

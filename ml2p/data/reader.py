@@ -32,9 +32,13 @@ class Reader:
         self.items, self.findings = items, findings
         self._rows = Normaliser(items, settings, findings, optional)
 
-    def parts(self, responses: Table) -> Iterator[Part]:
+    def parts(self, responses: Table, recent: int | None = None) -> Iterator[Part]:
+        """From all the responses, or from the last `recent` files by name."""
         if tables.is_path(responses):
             files = locate(responses, self.findings)
+            if recent and len(files) > recent:
+                self.findings.add("note", f"read the last {recent:,} of {len(files):,} files")
+                files = files[-recent:]
             groups = by_person(self._from_files(files), sum(map(tables.estimated_bytes, files)))
         else:
             groups = by_person(self._from_memory(responses), 0)
@@ -76,7 +80,8 @@ class Reader:
 
     def _from_files(self, files: list[File]) -> Iterator[pl.DataFrame]:
         self._rows.row_names_are_ids = len(files) == 1  # row numbers start again in each file
-        ticker, digests = Ticker(), {}
+        ticker = Ticker()
+        digests: dict[bytes, str] = {}
         for number, file in enumerate(files, 1):
             try:
                 for count, batch in enumerate(
@@ -106,4 +111,4 @@ class Reader:
 
 def _digest(file: File) -> bytes:
     with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -183,6 +183,7 @@ class Normaliser:
     def report(self) -> None:
         """Add the counts to the findings, once every batch is in."""
         add = self.findings.add
+        self.findings.unused |= {*self._unused, *self._strangers}
         by_file: dict[str, list[str]] = {}
         for (file, item, cell), count in self._invalid.items():
             by_file.setdefault(file, []).append(f"{cell[:40]!r} at item {item} ({count:,}x)")

@@ -53,7 +53,7 @@ def is_frame(table: Table) -> bool:
 def _from_pandas(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
-    return pl.from_pandas(column.astype("string") if column.dtype == object else column)
+    return pl.Series(column.astype("string") if column.dtype == object else column)
 
 
 def read_small(table: Table, known: Known, findings: Findings) -> pl.DataFrame:

@@ -3,56 +3,44 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ml2p.config import DataSettings
+from ml2p.config import Config
 from ml2p.data.q_matrix import QMatrix
 from ml2p.data.reader import Reader
 from ml2p.data.tables import Table
 from ml2p.errors import Findings, counted, listed
-from ml2p.training.share import FEWEST_ANSWERS, estimable
+from ml2p.training.tally import FEWEST_ANSWERS, Tally
 from ml2p.vae.answers import MISSING, Answers
 
 
 def validated(
-    responses: Table, q: QMatrix, settings: DataSettings, findings: Findings
+    responses: Table, q: QMatrix, config: Config, findings: Findings
 ) -> Iterator[Answers]:
     """Stream the responses in compact form. When it ends, `findings` holds all that was noticed."""
-    counts, groups = torch.zeros(len(q.items), 2, dtype=torch.long), np.arange(len(q.items))
+    tally, groups = Tally.empty(len(q.items)), np.arange(len(q.items))
     persons = silent = 0
-    for _, answers in Reader(q.items, settings, findings).parts(responses):
+    for _, answers in Reader(q.items, config.data, findings).parts(
+        responses, config.train.recent_shards
+    ):
         answered = answers.values.amax(1) != MISSING
         persons, silent = persons + len(answers), silent + int((~answered).sum())
         answers = answers if answered.all() else answers[answered]
-        counts += answers.counts(len(q.items))
+        tally += Tally.of(answers, len(q.items))
         if len(answers):
             groups = _linked(groups, answers)
             yield answers
     if silent:
         findings.add("note", f"{counted(silent, 'person')} with no answers: left out of the fit")
-    if counts.any():
+    if tally.counts.any():
         findings.add(
-            "note", f"read {counted(persons, 'person')} and {counted(int(counts.sum()), 'answer')}"
+            "note",
+            f"read {counted(persons, 'person')} and {counted(int(tally.counts.sum()), 'answer')}",
         )
-        _check_items(q, counts, findings)
-        _check_links(q, groups, estimable(counts).numpy(), findings)
+        _check_items(q, tally, findings)
+        _check_links(q, groups, tally.estimable.numpy(), findings)
     elif not findings.at("error"):
         findings.add("error", "the responses hold no answer to any item of the Q-matrix")
-
-
-def item_statuses(counts: torch.Tensor) -> list[str]:
-    """`ok`, or why an item cannot be estimated from its counts of wrong and right answers."""
-    wrong, right = counts.numpy().T
-    cases = [
-        estimable(counts).numpy(),
-        wrong + right == 0,
-        wrong + right < FEWEST_ANSWERS,
-        wrong == 0,
-    ]
-    return np.select(
-        cases, ["ok", "no answers", "too few answers", "all correct"], "all wrong"
-    ).tolist()
 
 
 def unidentified(loads: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -63,10 +51,13 @@ def unidentified(loads: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return (np.linalg.eigvalsh(without) > 1e-12 * whole.max()).sum(1) < skills - 1
 
 
-def _check_items(q: QMatrix, counts: torch.Tensor, findings: Findings) -> None:
-    statuses = np.array(item_statuses(counts))
+def _check_items(q: QMatrix, tally: Tally, findings: Findings) -> None:
+    statuses = np.array(tally.statuses)
     for status in sorted(set(statuses) - {"ok"}):
         names = q.items_where(statuses == status)
+        if status == "duplicate":
+            originals = tally.originals[statuses == status].tolist()
+            names = [f"{name} of {q.items[i]}" for name, i in zip(names, originals, strict=True)]
         findings.add(
             "warning", f"{counted(len(names), 'item')} not estimated ({status}): {listed(names)}"
         )

@@ -11,6 +11,7 @@ class Design:
     q: Tensor  # [I, K] bool: the Q-matrix
     cov: Tensor | None = None  # [K, K]: the skills' covariance. None: learn it
     mean: Tensor | None = None  # [K]: the skills' mean. None: zero
+    pearson: bool = False  # fix the covariance at the correlations of the skills' sum scores
     rasch: bool = False  # the 1PL model: a = Q, and the variances set the scale
 
     def only(self, items: Tensor) -> "Design":
@@ -24,4 +25,4 @@ class Design:
     @property
     def free_cov(self) -> Tensor:
         off_diagonal = ~torch.eye(self.q.shape[1], dtype=torch.bool)
-        return (off_diagonal | self.rasch) & (self.cov is None)
+        return (off_diagonal | self.rasch) & (self.cov is None and not self.pearson)

@@ -26,10 +26,16 @@ class Effort:
     @classmethod
     def first(cls, share: Share, parameters: int) -> "Effort":
         pairs = FEWEST_PAIRS
-        while pairs < MOST_PAIRS and pairs * share.counts.sum() < NEGLIGIBLE_WORK:
+        while pairs < MOST_PAIRS and pairs * share.tally.counts.sum() < NEGLIGIBLE_WORK:
             pairs *= 2
         rate = _rounded(max(pilot_rate(share, parameters), 8 * parameters / share.persons, 0.05))
         return cls(rate, min(rate, _information_rate(share, parameters)), pairs)
+
+    @classmethod
+    def for_errors(cls, share: Share, parameters: int) -> "Effort":
+        """Enough for standard errors alone."""
+        rate = _information_rate(share, parameters)
+        return cls(rate, rate, FEWEST_PAIRS)
 
     def needed(self, share: Share, parameters: int, correction: float, noise: float) -> "Effort":
         """What suffices, given the sizes in standard errors that this effort measured."""
@@ -46,7 +52,7 @@ class Effort:
 
 def pilot_rate(share: Share, parameters: int) -> float:
     """The fraction of persons that gives the covariance stage enough for every item."""
-    answered = share.counts[share.estimable].sum(1)
+    answered = share.tally.counts[share.tally.estimable].sum(1)
     by_persons = max(4000, 5 * parameters) / share.persons
     return _rounded(
         max(by_persons, 1000 / float(answered.median()), 100 / float(answered.min()), 0.02)
@@ -55,7 +61,7 @@ def pilot_rate(share: Share, parameters: int) -> float:
 
 def _information_rate(share: Share, parameters: int) -> float:
     """Enough persons for standard errors within a few percent, even the rarest answer's."""
-    rarest = float(share.counts[share.estimable].min())
+    rarest = float(share.tally.counts[share.tally.estimable].min())
     return _rounded(max(max(10_000, 16 * parameters) / share.persons, 300 / rarest))
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ml2p.training.parameters import Parameters
-from ml2p.training.share import Reduce
+from ml2p.training.share import Team
 from ml2p.vae.blocks import Block
 from ml2p.vae.bounds import Moments
 from ml2p.vae.decoder import Decoder
@@ -31,7 +31,7 @@ class Information(ABC):
     def add(self, block: Block, moments: Moments) -> None: ...
 
     @abstractmethod
-    def finish(self, persons: int, reduce: Reduce) -> None:
+    def finish(self, persons: int, team: Team) -> None:
         """Sum over workers, scale the sample up to `persons` and add the priors."""
 
     @abstractmethod
@@ -39,18 +39,20 @@ class Information(ABC):
         """Multiplication by the inverse, with the parameters outside `free` held still."""
 
     @abstractmethod
-    def inverse(self) -> tuple[Tensor, Tensor]:
-        """The inverse's diagonal for the items, and its whole block for the covariances."""
+    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
+        """From the inverse: each item parameter's variance and its covariance with the item's b,
+        and the whole block of the skills' covariances."""
 
-    def standard_errors(self) -> Decoder:
-        """On the CPU. NaN for what is not free; in `cov`, those of the correlations."""
-        p, (items, covariances) = self.parameters, self.inverse()
+    def standard_errors(self) -> tuple[Decoder, Tensor]:
+        """`Estimate.errors` and `Estimate.ab`, on the CPU."""
+        p, (items, with_b, covariances) = self.parameters, self.inverse()
         if (p.row == p.col).any():  # with free variances, by the delta method
             jacobian = _correlation_jacobian(p, self.decoder)
             covariances = jacobian @ covariances @ jacobian.T
         blank = Decoder(**{name: x * torch.nan for name, x in self.decoder.tensors().items()})
         errors = torch.cat([items, covariances.diagonal()]).sqrt()
-        return p.unpack(errors, blank).to("cpu", torch.float64)
+        ab = torch.zeros_like(blank.a).masked_scatter_(p.free_items[:, :-1], with_b[p.is_a])
+        return p.unpack(errors, blank).to("cpu", torch.float64), ab.cpu()
 
     def _covariance_gradients(self, block: Block, moments: Moments) -> Tensor:
         """[n, free covariances]."""
@@ -85,22 +87,36 @@ class Full(Information):
                 self.matrix[start:end, :end] += rows[:, start:end].T @ rows[:, :end]
             self.count += len(rows)
 
-    def finish(self, persons: int, reduce: Reduce) -> None:
+    def finish(self, persons: int, team: Team) -> None:
         self._multiply()
-        lower = reduce(self.matrix).tril()
+        lower = team.sum(self.matrix).tril()
         # The inverse outer product of n vectors in p dimensions is too large by n / (n - p).
-        scale = persons / (reduce(self.count) - len(lower))
+        scale = persons / (team.sum(self.count) - len(lower))
         self.matrix = (lower + lower.tril(-1).T) * scale
-        self.matrix.diagonal()[: self.split] += self.parameters.item_precision
+        diagonal = self.matrix.diagonal()[: self.split]
+        diagonal += diagonal * self._twinned() + self.parameters.item_precision
         self.matrix[self.split :, self.split :] += self.parameters.barrier(self.decoder)
+
+    def _twinned(self) -> Tensor:
+        """For each item parameter, how alike its item's residuals are to another's, if very.
+
+        Under the model they are not. A duplicated item's are the same, which makes the outer
+        product singular where the likelihood is not. This much more diagonal mends that.
+        """
+        places, item = self.parameters.own_b.unique(return_inverse=True)
+        among_b = self.matrix[places][:, places]
+        scale = among_b.diagonal().clamp(min=1e-9).rsqrt()
+        likeness = (among_b * scale.outer(scale)).fill_diagonal_(0).amax(1)
+        return likeness.where(likeness > 0.5, 0)[item]
 
     def solver(self, free: Tensor) -> Solve:
         root = torch.linalg.cholesky(_restricted(self.matrix, free))
         return lambda x: _solve(root, x * free)
 
-    def inverse(self) -> tuple[Tensor, Tensor]:
+    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(self.matrix))
-        return inverse.diagonal()[: self.split], inverse[self.split :, self.split :]
+        with_b = inverse[: self.split].gather(1, self.parameters.own_b[:, None])[:, 0]
+        return inverse.diagonal()[: self.split], with_b, inverse[self.split :, self.split :]
 
 
 class ByItem(Information):
@@ -126,10 +142,10 @@ class ByItem(Information):
         self.covariances += rows.T @ rows
         self.count += len(block)
 
-    def finish(self, persons: int, reduce: Reduce) -> None:
-        p, scale = self.parameters, persons / reduce(self.count)
-        self.items = reduce(self.items) * scale + self._padded(p.item_precision).diag_embed()
-        self.covariances = reduce(self.covariances) * scale + p.barrier(self.decoder)
+    def finish(self, persons: int, team: Team) -> None:
+        p, scale = self.parameters, persons / team.sum(self.count)
+        self.items = team.sum(self.items) * scale + self._padded(p.item_precision).diag_embed()
+        self.covariances = team.sum(self.covariances) * scale + p.barrier(self.decoder)
         self.shared = _scale_directions(p, self.decoder) / persons**0.5
 
     def _padded(self, x: Tensor) -> Tensor:
@@ -150,10 +166,13 @@ class ByItem(Information):
 
         return solve
 
-    def inverse(self) -> tuple[Tensor, Tensor]:
+    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
         items, root = self._inverses(self.used.new_ones(self.split))
         by_item = items.diagonal(dim1=1, dim2=2)[self.used] + self.shared.square().sum(1)
-        return by_item, torch.cholesky_inverse(root)
+        last = (self.used.sum(1) - 1).clamp(min=0)  # b follows an item's free a
+        with_b = items[torch.arange(len(last)), last][self.used]
+        with_b += (self.shared * self.shared[self.parameters.own_b]).sum(1)
+        return by_item, with_b, torch.cholesky_inverse(root)
 
 
 def empty_information(

@@ -12,7 +12,7 @@ from ml2p.training.effort import Effort
 from ml2p.training.optimiser import Optimiser
 from ml2p.training.parameters import Parameters
 from ml2p.training.passes import elbo_pass, weighted_pass
-from ml2p.training.progress import Convergence, Estimate, Progress, Report, silent
+from ml2p.training.progress import Convergence, Estimate, Progress, Report, State, silent
 from ml2p.training.share import Share
 from ml2p.vae.decoder import Decoder
 
@@ -21,15 +21,21 @@ NEARBY = 0.6  # standard errors: how far a correction and an information matrix 
 OLDEST = 4  # passes: after these, they are renewed even far from the optimum
 
 
-def train(
-    share: Share, design: Design, start: Decoder, max_passes: int = 200, report: Report = silent
+def train_tied(
+    share: Share,
+    design: Design,
+    start: Decoder,
+    max_passes: int = 200,
+    report: Report = silent,
+    resume: State | None = None,
 ) -> Estimate:
     """Maximise the marginal posterior of the item parameters and the covariance."""
-    parameters = Parameters(design.only(share.estimable), start, share.device)
-    optimiser = Optimiser(parameters, parameters.vector(parameters.start))
+    parameters = Parameters(design.only(share.tally.estimable), start, share.device)
+    x = resume["x"].to(share.device) if resume else parameters.vector(parameters.start)
+    optimiser, curve = Optimiser(parameters, x), resume["curve"].tolist() if resume else []
     effort = needed = Effort.first(share, parameters.size)
     renew, age = True, 0
-    for passes in range(1, max_passes + 1):
+    while True:
         decoder = parameters.decoder(optimiser.x)
         if renew:
             if effort.rate < 1 or effort != needed:
@@ -48,17 +54,19 @@ def train(
             anchor = gradient
         trusted = effort == needed and optimiser.length(gradient - anchor) < NEARBY
         optimiser.step(gradient)
-        report(Progress("training", passes, optimiser.distance, parameters.decoder(optimiser.x)))
+        curve.append(optimiser.distance)
+        status = f"training, pass {len(curve)}: {optimiser.distance:.2f} standard errors to go"
+        report(Progress(status, lambda: {"x": optimiser.x, "curve": torch.tensor(curve).double()}))
 
         age += 1
         converged = trusted and optimiser.distance < TOLERANCE
-        if converged:
+        if converged or len(curve) >= max_passes:
             break
         renew = effort.rate == 1 or age >= OLDEST or (not trusted and optimiser.distance < NEARBY)
     return Estimate(
         parameters.decoder(optimiser.x).to("cpu", torch.float64),
-        weighing.information.standard_errors(),
-        Convergence(converged, passes, optimiser.distance),
+        *weighing.information.standard_errors(),
+        Convergence(converged, "distance", tuple(curve)),
         share.persons,
-        share.counts,
+        share.tally,
     )

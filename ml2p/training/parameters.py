@@ -24,6 +24,7 @@ class Parameters:
         self.row, self.col = free_cov.tril().nonzero().T
         self.copies = 1.0 + (self.row != self.col)  # how often each entry stands in the matrix
         self.is_a = self.column < free_a.shape[1]
+        self.own_b = self.free_items.sum(1).cumsum(0)[self.item] - 1  # the place of its item's b
         self.n_item, self.size = len(self.item), len(self.item) + len(self.row)
         self.item_precision = torch.where(self.is_a, A_SD, B_SD).double() ** -2
         self.lower = fixed.b.new_full((self.size,), -torch.inf)

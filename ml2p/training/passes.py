@@ -58,8 +58,8 @@ def elbo_pass(
         if information:
             information.add(block, moments)
     if information:
-        information.finish(share.persons, share.reduce)
-    return share.reduce(sums.gradient())
+        information.finish(share.persons, share.team)
+    return share.team.sum(sums.gradient())
 
 
 class Weighing(NamedTuple):
@@ -85,13 +85,13 @@ def weighted_pass(
         for block, q in _encoded(share.between(low, high), decoder, effort):
             rough.add(block, variational(block, q))
             for part, part_q in in_parts(block, q, effort.pairs):
-                moments, _ = weighted(part, part_q, draws[part.keys])
+                moments = weighted(part, part_q, draws[part.keys])
                 exact.add(part, moments)
                 if high <= informing:
                     information.add(part, moments)
         gradient = exact.gradient()
         correction = gradient - rough.gradient()
         total += torch.stack([gradient, correction, correction if low < rate / 2 else -correction])
-    information.finish(share.persons, share.reduce)
-    gradient, correction, noise = share.reduce(total) / rate
+    information.finish(share.persons, share.team)
+    gradient, correction, noise = share.team.sum(total) / rate
     return Weighing(gradient, correction, noise, information)

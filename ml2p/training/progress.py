@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from ml2p.training.tally import Tally
 from ml2p.vae.decoder import Decoder
+from ml2p.vae.mlp import Network
+
+State = dict[str, Tensor]
 
 
 class Progress(NamedTuple):
-    stage: str
-    passes: int
-    distance: float  # from the optimum, in standard errors
-    decoder: Decoder  # the estimate so far: training resumes from it
+    status: str
+    state: Callable[[], State]  # what training would resume from
 
     def __str__(self) -> str:
-        return f"{self.stage}, pass {self.passes}: {self.distance:.2f} standard errors to go"
+        return self.status
 
 
 Report = Callable[[Progress], None]
@@ -29,15 +31,19 @@ def silent(progress: Progress) -> None:
 @dataclass(frozen=True)
 class Convergence:
     converged: bool
-    passes: int
-    distance: float  # from the optimum before the last step, in standard errors
+    measure: Literal["distance", "loss"]  # standard errors from the optimum, or loss a person
+    curve: tuple[float, ...]  # the measure at each pass of `tied`, or each round of `mlp`
 
     def __str__(self) -> str:
+        tied = self.measure == "distance"
+        length = f"{len(self.curve)} {'pass' if tied else 'round'}{('es' if tied else 's') * (len(self.curve) != 1)}"
         if self.converged:
-            return f"converged in {self.passes} passes"
+            return f"converged in {length}"
+        if not tied:
+            return f"NOT converged: the loss still fell after {length}. Raise train.epochs or train.max_passes"
         return (
-            f"NOT converged after {self.passes} passes, {self.distance:.2f} standard errors from "
-            "the optimum. Raise train.max_passes, or use a Q-matrix with fewer, distinct skills"
+            f"NOT converged after {length}, {self.curve[-1]:.2f} standard errors from the optimum. "
+            "Raise train.max_passes, or use a Q-matrix with fewer, distinct skills"
         )
 
 
@@ -45,6 +51,8 @@ class Convergence:
 class Estimate:
     decoder: Decoder
     errors: Decoder  # standard errors, NaN where not estimated; in `cov`, of the correlations
+    ab: Tensor  # [I, K] the sampling covariance of each a with its item's b
     convergence: Convergence
     persons: int
-    counts: Tensor  # [I, 2] each item's wrong and right answers
+    tally: Tally
+    network: Network | None = None  # the `mlp` encoder

@@ -1,33 +1,39 @@
 """One worker's share of the persons, and how its sums join the other workers'."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ml2p.vae.answers import Answers, joined
+from ml2p.training.tally import Tally
+from ml2p.vae.answers import Answers, joined, scrambled
 
-Reduce = Callable[[Tensor], Tensor]
-FEWEST_ANSWERS = 10
 CPU = torch.device("cpu")
 
 
-def alone(total: Tensor) -> Tensor:
-    return total
+class Team:
+    """The workers of a fit. This one is alone; the pipeline has a team of several."""
 
+    size = 1
 
-def estimable(counts: Tensor) -> Tensor:
-    """[I]: which items have enough answers, both wrong and right, to be estimated."""
-    return (counts.sum(1) >= FEWEST_ANSWERS) & (counts.amin(1) > 0)
+    def sum(self, total: Tensor) -> Tensor:
+        """Over all workers. The argument may be overwritten."""
+        return total
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """All workers' rows, one after another."""
+        return rows
+
+    def parallel(self, module: torch.nn.Module) -> torch.nn.Module:
+        """The module, with its gradients averaged over workers."""
+        return module
 
 
 def uniform(keys: Tensor, seed: int) -> Tensor:
     """A number in [0, 1) that depends on a person's key and the seed alone."""
-    mixed = (keys + seed * 0x3C6EF372F % 2**62) * 0x2545F4914F6CDD1D  # wraps, as a hash should
-    mixed = (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D
-    return ((mixed >> 11) & (2**52 - 1)).double() / 2**52
+    return ((scrambled(keys + seed * 0x9E3779B9) >> 11) & (2**52 - 1)).double() / 2**52
 
 
 @dataclass(frozen=True)
@@ -36,29 +42,18 @@ class Share:
     items: int
     seed: int = 0
     device: torch.device = CPU
-    reduce: Reduce = alone  # sums a tensor over all workers
+    team: Team = field(default_factory=Team)
 
     @cached_property
-    def _census(self) -> tuple[int, Tensor]:
-        persons, counts = torch.zeros(1, dtype=torch.long), torch.zeros(self.items, 2).double()
-        for part in self.answers:
-            persons += len(part)
-            counts += part.counts(self.items)
-        return int(self.reduce(persons.to(self.device))), self.reduce(counts.to(self.device)).cpu()
-
-    @property
     def persons(self) -> int:
         """Over all workers."""
-        return self._census[0]
+        return int(self.team.sum(torch.tensor([sum(map(len, self.answers))], device=self.device)))
 
-    @property
-    def counts(self) -> Tensor:
-        """[I, 2]: each item's wrong and right answers, over all workers."""
-        return self._census[1]
-
-    @property
-    def estimable(self) -> Tensor:
-        return estimable(self.counts)
+    @cached_property
+    def tally(self) -> Tally:
+        """Over all workers."""
+        own = sum((Tally.of(part, self.items) for part in self.answers), Tally.empty(self.items))
+        return Tally(self.team.sum(own.table.to(self.device)).cpu())
 
     def between(self, low: float, high: float) -> Iterator[Answers]:
         """A random part of the persons, the same however they are split among workers."""

@@ -29,21 +29,30 @@ class Answers:
         items = None if self.items is None else self.items.to(device)
         return Answers(self.values.to(device), self.keys.to(device), items)
 
+    def signs(self) -> Tensor:
+        """[n, L] int8: +1 right, -1 wrong, 0 not answered."""
+        return (2 * self.values - 1 + 3 * (self.values == MISSING).char()).contiguous()
+
+    def widened(self, items: int) -> "Answers":
+        """With a slot for every item."""
+        if self.items is None:
+            return self
+        values = self.values.new_full((len(self), items), MISSING)
+        return Answers(values.scatter_reduce_(1, self.items.long(), self.values, "amax"), self.keys)
+
     def only(self, items: Tensor) -> "Answers":
         """With the answers outside the [I] mask `items` made missing."""
         if items.all():
             return self
+        items = items.to(self.values.device)
         kept = items if self.items is None else items[self.items]
         return Answers(self.values.where(kept, MISSING), self.keys, self.items)
 
-    def counts(self, items: int) -> Tensor:
-        """[I, 2]: each item's wrong and right answers."""
-        given = [self.values == value for value in (0, 1)]
-        if self.items is None:
-            return torch.stack([cells.sum(0, dtype=torch.int32) for cells in given], 1).cpu()
-        return torch.stack(
-            [self.items[cells].bincount(minlength=items) for cells in given], 1
-        ).cpu()
+
+def scrambled(numbers: Tensor) -> Tensor:
+    """A 64-bit hash of each integer. The products wrap around, as a hash's should."""
+    mixed = numbers * 0x2545F4914F6CDD1D
+    return (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D
 
 
 def joined(parts: Iterable[Answers]) -> list[Answers]:

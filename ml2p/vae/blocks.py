@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ml2p.vae.answers import MISSING, Answers, Rows
+from ml2p.vae.answers import Answers, Rows
 from ml2p.vae.decoder import Decoder
 
 
@@ -55,6 +55,10 @@ class Block(ABC):
         return self.lookup(self.decoder.b)
 
     @cached_property
+    def correct(self) -> Tensor:
+        return self.sign.relu()
+
+    @cached_property
     def answered(self) -> Tensor:
         """[n, L] ones and zeros; one shared row if nothing is missing, which saves work."""
         answered = self.sign.abs()
@@ -72,6 +76,10 @@ class Block(ABC):
         gradients, spread = terms.x.mT @ terms.rho, self.project(terms.spread)
         gradients[:, : spread.shape[1]].addcmul_(spread, terms.w[:, None], value=-1)
         return gradients
+
+    @abstractmethod
+    def by_item(self, x: Tensor) -> Tensor:
+        """The sum over persons: [n, C, L] -> [I, C]."""
 
     @abstractmethod
     def total_gradient(self, terms: ItemGradient) -> Tensor:
@@ -96,6 +104,9 @@ class Block(ABC):
 
 class Dense(Block):
     """Every person has a slot for every item. K x K matrices keep persons last in memory."""
+
+    def by_item(self, x: Tensor) -> Tensor:
+        return x.sum(0).T
 
     def total_gradient(self, terms: ItemGradient) -> Tensor:
         total = terms.x.flatten(0, 1).T @ terms.rho.flatten(0, 1)
@@ -125,14 +136,13 @@ class Dense(Block):
 class Gathered(Block):
     """Each person has slots for their own items only."""
 
-    def _by_item(self, x: Tensor) -> Tensor:
-        """[n, C, L] -> [I, C]."""
+    def by_item(self, x: Tensor) -> Tensor:
         x = x.transpose(0, 1).flatten(1)
         total = x.new_zeros(len(x), len(self.decoder.b))
         return total.scatter_add_(1, self.items.flatten().expand_as(x), x).T
 
     def total_gradient(self, terms: ItemGradient) -> Tensor:
-        return self._by_item(self.person_gradients(terms))
+        return self.by_item(self.person_gradients(terms))
 
     def pick(self, x: Tensor, item: Tensor, column: Tensor) -> Tensor:
         place = item.new_full((len(self.decoder.b), x.shape[1]), len(item))  # one spare place
@@ -147,7 +157,7 @@ class Gathered(Block):
         return (self.a.mT * w[:, None]) @ self.a
 
     def outer_by_item(self, x: Tensor) -> Tensor:
-        return torch.stack([self._by_item(x * row[:, None]) for row in x.unbind(1)], 1)
+        return torch.stack([self.by_item(x * row[:, None]) for row in x.unbind(1)], 1)
 
 
 def slices(rows: int, cells_per_row: int, device: torch.device) -> Iterator[slice]:
@@ -160,17 +170,18 @@ def slices(rows: int, cells_per_row: int, device: torch.device) -> Iterator[slic
 
 def blocks(data: Iterable[Answers], decoder: Decoder) -> Iterator[Block]:
     """All persons, in order, as blocks on the decoder's device and in its precision."""
-    device, (items, skills) = decoder.a.device, decoder.a.shape
+    device, skills = decoder.a.device, len(decoder.cov)
     for answers in data:
         width = max(answers.values.shape[1], min(skills, 32) ** 2)
         for rows in slices(len(answers), width, device):
             part = answers[rows].to(device)
-            sign = (
-                (2 * part.values - 1 + 3 * (part.values == MISSING).char())
-                .to(decoder.a.dtype)
-                .contiguous()
-            )
+            sign = part.signs().to(decoder.a.dtype)
             if part.items is None:
-                yield Dense(decoder, sign, part.keys, torch.arange(items, device=device))
+                yield dense_block(decoder, sign, part.keys)
             else:
                 yield Gathered(decoder, sign, part.keys, part.items.long())
+
+
+def dense_block(decoder: Decoder, sign: Tensor, keys: Tensor | None = None) -> Dense:
+    keys = sign.new_zeros(len(sign), dtype=torch.long) if keys is None else keys
+    return Dense(decoder, sign, keys, torch.arange(sign.shape[1], device=sign.device))

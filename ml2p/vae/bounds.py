@@ -32,24 +32,43 @@ def variational(block: Block, q: Posterior) -> Moments:
     )
 
 
-def weighted(block: Block, q: Posterior, noise: Tensor) -> tuple[Moments, Tensor]:
-    """Expectations under the true posterior, and each person's marginal log-likelihood.
+class Sample(NamedTuple):
+    """Draws from q, and how they compare with the true posterior."""
 
-    `noise` is standard normal, [n, S / 2, K] or [S / 2, K]; each draw also serves mirrored.
+    d: Tensor  # [n, S, K] each draw less q's mean
+    theta: Tensor  # [n, S, K]
+    pull: Tensor  # [n, S, K] the prior's, cov^-1 (theta - mean)
+    p: Tensor  # [n, S, L] the probability of the answer given
+    log_weights: Tensor  # [n, S] up to a constant for each person
+    loglik: Tensor  # [n] the importance-weighted bound on the marginal log-likelihood
+
+
+def importance(block: Block, q: Posterior, noise: Tensor) -> Sample:
+    """`noise` is [n, S / 2, K] standard normal; each draw also serves mirrored."""
+    prior, root = block.decoder, torch.linalg.cholesky(q.cov)
+    d = noise @ root.mT
+    d = torch.cat([d, -d], 1)
+    theta = q.mean[:, None] + d
+    centred = theta - prior.mean
+    pull = centred @ prior.precision
+    p = block.logits(theta).mul_(block.sign[:, None]).clamp_(min=-80).sigmoid_()
+    log_weights = p.log().sum(-1) + (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
+
+    unanswered = (1 - block.answered).sum(1)  # each has counted as a probability of one half
+    loglik = log_weights.logsumexp(1) - math.log(d.shape[1]) + unanswered * math.log(2)
+    loglik += root.diagonal(dim1=1, dim2=2).log().sum(1) - prior.log_det / 2
+    return Sample(d, theta, pull, p, log_weights, loglik)
+
+
+def weighted(block: Block, q: Posterior, noise: Tensor) -> Moments:
+    """Expectations under the true posterior, by importance sampling from q.
 
     Stein's identities, E[s] = 0 and E[s d^T] = -I for the posterior's score s and d = theta - m,
     serve as control variates. They remove all sampling error where the posterior is Gaussian, so
     the few draws are spent on its departure from that alone.
     """
-    prior, sign, cov = block.decoder, block.sign[:, None], q.cov.contiguous()
-    root = torch.linalg.cholesky(cov)
-    d = noise @ root.mT
-    d = torch.cat([d, -d], 1)  # [n, S, K]
-    theta = q.mean[:, None] + d
-    centred = theta - prior.mean
-    pull = centred @ prior.precision
-    p = block.logits(theta).mul_(sign).clamp_(min=-80).sigmoid_()  # of the answer given
-    log_weights = p.log().sum(-1) + (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
+    sign, cov = block.sign[:, None], q.cov.contiguous()
+    d, theta, pull, p, log_weights, _ = importance(block, q._replace(cov=cov), noise)
     weights = log_weights.softmax(1)[:, None]  # [n, 1, S]
     rho = torch.addcmul(sign, sign, p, value=-1, out=p)
 
@@ -64,11 +83,7 @@ def weighted(block: Block, q: Posterior, noise: Tensor) -> tuple[Moments, Tensor
     spread = _with_bias(q.mean)[..., None] * shift
     spread[:, :-1] += stretch
     items = ItemGradient(rho, _with_bias(theta + shift) * weights.mT, q.w, spread)
-
-    unanswered = (1 - block.answered).sum(1)  # each has counted as a probability of one half
-    loglik = log_weights.logsumexp(1) - math.log(d.shape[1]) + unanswered * math.log(2)
-    loglik += root.diagonal(dim1=1, dim2=2).log().sum(1) - prior.log_det / 2
-    return Moments(q.mean + offset[:, 0], posterior_cov, items), loglik
+    return Moments(q.mean + offset[:, 0], posterior_cov, items)
 
 
 def in_parts(block: Block, q: Posterior, pairs: int) -> Iterator[tuple[Block, Posterior]]:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ml2p.vae.decoder import Decoder
+
 
 def normal_points(count: int, skills: int, seed: int) -> Tensor:
     """[count, skills] standard normal values from a scrambled Sobol sequence."""
@@ -20,3 +22,13 @@ class Draws:
 
     def __getitem__(self, keys: Tensor) -> Tensor:
         return self.pool.index_select(0, (keys >> 1) % len(self.pool))
+
+
+def population_points(prior: Decoder, count: int) -> Tensor:
+    """[count, K] abilities whose mean and covariance are exactly the prior's."""
+    points = normal_points(count // 2, len(prior.cov), seed=0)
+    whitened = points @ torch.linalg.inv(torch.linalg.cholesky(points.T @ points / len(points))).T
+    return (
+        prior.mean
+        + torch.cat([whitened, -whitened]).to(prior.cov) @ torch.linalg.cholesky(prior.cov).T
+    )

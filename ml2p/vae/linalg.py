@@ -1,5 +1,7 @@
 """Linear algebra on many small matrices."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -29,3 +31,21 @@ def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     if len(matrices) == 1:
         return vectors @ matrices[0].T
     return (matrices.permute(1, 2, 0) * vectors.T.contiguous()).sum(1).T.contiguous()
+
+
+def exponential(matrices: Tensor) -> Tensor:
+    """The matrix exponential of [n, K, K], by scaling, a Taylor series and squaring.
+
+    It is a few batched products, so its backward pass is several times faster than that of
+    `torch.linalg.matrix_exp`, which takes the exponential of matrices twice the size.
+    """
+    norm = float(matrices.detach().abs().sum(2).max()) if len(matrices) else 0
+    squarings = max(0, math.frexp(norm)[1] + 1)  # to a norm under 1/2: the series is good to 1e-8
+    x = matrices / 2**squarings
+    identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    result = identity.add(x, alpha=1 / 8)
+    for degree in range(7, 0, -1):
+        result = torch.baddbmm(identity, x, result, alpha=1 / degree)
+    for _ in range(squarings):
+        result = result.bmm(result)
+    return result

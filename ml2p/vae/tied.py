@@ -41,18 +41,21 @@ class _Layer(NamedTuple):
     residual: Tensor  # [n, 1] the squared distance from the fixed point, in posterior deviations
 
 
-def expectations(block: Block, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """r and w for logits of variance v, by 3-point Gauss-Hermite quadrature.
+def curve(z: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """E[sigmoid] and E[sigmoid'] of a logit N(z, v), by 3-point Gauss-Hermite quadrature.
 
-    w is the exact derivative of the quadrature, so that the ELBO and its gradient agree.
+    The second is the exact derivative of the quadrature, so that the ELBO and its gradient agree.
     """
-    z = block.logits(mean[:, None])[:, 0]
     reach = (3 * v).clamp_(min=1e-4).sqrt_()  # the nodes are 0 and +-sqrt(3 v)
     high, low = (z + reach).sigmoid_(), (z - reach).sigmoid_()
-    w = (high - low).div_(reach).mul_(0.5)
-    centred = high.add_(low).add_(z.sigmoid_(), alpha=4).sub_(3)  # 6 (E[sigmoid] - 1/2)
-    r = torch.addcmul(block.sign, centred, block.answered, value=-1 / 3).mul_(0.5)
-    return r, w * block.answered
+    slope = (high - low).div_(reach.mul_(2))
+    return high.add_(low).add_(z.sigmoid(), alpha=4).div_(6), slope
+
+
+def expectations(block: Block, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """r and w for each answer, whose logit has variance v."""
+    p, w = curve(block.logits(mean[:, None])[:, 0], v)
+    return torch.addcmul(block.correct, p, block.answered, value=-1), w * block.answered
 
 
 def encode(block: Block, tolerance: float) -> Posterior:

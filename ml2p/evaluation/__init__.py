@@ -1,0 +1,1 @@
+"""How well a model fits: for the whole test, for items and for persons."""

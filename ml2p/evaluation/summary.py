@@ -1,0 +1,216 @@
+"""One pass over responses that gathers every statistic, and the flags that follow from them."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from ml2p.config import Settings
+from ml2p.data.tables import Table
+from ml2p.devices import choose_device
+from ml2p.errors import Findings, InputError, counted
+from ml2p.evaluation import recovery
+from ml2p.evaluation.items import ItemFit
+from ml2p.evaluation.likelihood import TOLERANCE, likelihood_draws, logliks
+from ml2p.evaluation.pairs import Dependence, PairFit
+from ml2p.evaluation.persons import PersonSums
+from ml2p.evaluation.prediction import HiddenAnswers
+from ml2p.model import Model
+from ml2p.outputs import Folder, write_table
+from ml2p.ticker import Ticker
+from ml2p.vae.answers import MISSING, Answers
+from ml2p.vae.blocks import blocks
+from ml2p.vae.tied import encode
+
+FOLDER = Folder("item_fit.csv", ["metrics.json", "report.html", "dependent_pairs.csv"])
+SIGNIFICANT = 3.3  # a z: one sound item in a thousand exceeds it
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    model: Model
+    metrics: dict[str, float]
+    item_fit: pl.DataFrame
+    dependent_pairs: pl.DataFrame
+    findings: Findings
+    curves: Tensor  # see `ItemFit.curves`
+    calibration: Tensor  # see `Predictions.calibration`
+    histogram: Tensor  # [K, bins] of scores
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write `report.html`, `metrics.json`, `item_fit.csv` and `dependent_pairs.csv`."""
+        from ml2p.evaluation.report import render
+
+        with FOLDER.replacing(folder) as new:
+            (new / "metrics.json").write_text(json.dumps(self.metrics, indent=1))
+            (new / "report.html").write_text(render(self), encoding="utf-8")
+            write_table(self.item_fit, new / "item_fit.csv")
+            write_table(self.dependent_pairs, new / "dependent_pairs.csv")
+
+
+def evaluate(
+    model: Model,
+    responses: Table,
+    config: Settings = None,
+    *,
+    truth: str | PathLike[str] | None = None,
+) -> Evaluation:
+    """How well a model fits these responses. `truth` is a folder as `simulate` writes it."""
+    config, findings = model.settings(config), Findings()
+
+    def answers() -> Iterator[Answers]:
+        yield from (part.answers for part in model.reader(config, findings).parts(responses))
+        findings.stop_on_errors()
+
+    evaluation = assess(model, answers(), None, findings, choose_device(config.train.device))
+    if truth:
+        for name, pairs in recovery.paired(
+            model, model.score(responses, config), Path(truth)
+        ).items():
+            figures = {f"{name}_{kind}": x for kind, x in recovery.errors(pairs).items()}
+            evaluation.metrics.update(_finite(figures))
+    return evaluation
+
+
+def assess(
+    model: Model,
+    fitted: Iterable[Answers],
+    held_out: Iterable[Answers] | None,
+    findings: Findings,
+    device: torch.device,
+) -> Evaluation:
+    """The likelihood, AIC and BIC come from `fitted`, and prediction from `held_out`, or from
+    `fitted` if that is None. Everything else comes from all persons."""
+    estimate, ticker = model.estimate, Ticker()
+    decoder = estimate.decoder.to(device, torch.float32)
+    draws = likelihood_draws(float(estimate.tally.counts.sum()), len(model.skills), device)
+    persons, items = PersonSums(decoder), ItemFit(decoder, torch.from_numpy(model.q.loads))
+    pairs, hidden = (
+        PairFit(decoder, estimate.tally.counts.sum(1)),
+        HiddenAnswers(estimate.tally.counts),
+    )
+
+    def gather(data: Iterable[Answers], predict: bool) -> tuple[float, int]:
+        loglik, before = 0.0, persons.count
+        usable = (part.only(model.estimated) for part in data)
+        for block in blocks((part[part.values.amax(1) != MISSING] for part in usable), decoder):
+            q = encode(block, TOLERANCE)
+            loglik += float(logliks(block, q, draws).sum())
+            for sums in persons, items, pairs:
+                sums.add(block, q)
+            if predict:
+                hidden.add(block)
+            ticker(f"evaluated {counted(persons.count, 'person')}")
+        return loglik, persons.count - before
+
+    loglik, count = gather(fitted, predict=held_out is None)
+    held_loglik, held = gather(held_out or (), predict=True)
+    if not count:
+        raise InputError("the responses hold no answer to any item of the model")
+    srmsr, by_chance, dependent = pairs.results()
+    copies = enumerate(estimate.tally.originals.tolist())
+    dependent[:0] = [
+        Dependence(first, i, 1.0, int(estimate.tally.counts[i].sum()))
+        for i, first in copies
+        if first != i
+    ]
+    item_fit = _item_table(model, items.statistics(), dependent)
+    free = _free_parameters(model)
+    metrics = {
+        "persons": persons.count,
+        "answers": int(item_fit["answers"].sum()),
+        "parameters": free,
+        "loglik": loglik,
+        "aic": 2 * free - 2 * loglik,
+        "bic": math.log(count) * free - 2 * loglik,
+        **(
+            {"holdout_persons": held, "holdout_loglik_per_person": held_loglik / held}
+            if held
+            else {}
+        ),
+        **hidden.model.metrics(),
+        **{f"baseline_{name}": x for name, x in hidden.baseline.metrics().items()},
+        "srmsr": srmsr,
+        "srmsr_by_chance": by_chance,
+        "flagged_items": int(item_fit["flagged"].sum()),
+        "dependent_pairs": len(dependent),
+        "aberrant_share": persons.aberrant / persons.count,
+        **{
+            f"reliability_{s}": float(r)
+            for s, r in zip(model.skills, persons.reliability(), strict=True)
+        },
+    }
+    names = model.q.items
+    pair_table = pl.DataFrame(
+        [(names[first], names[second], q3, n) for first, second, q3, n in dependent],
+        {"item": pl.String, "other": pl.String, "q3": pl.Float64, "persons": pl.Int64},
+        orient="row",
+    )
+    return Evaluation(
+        model,
+        _finite(metrics),
+        item_fit,
+        pair_table,
+        findings,
+        items.curves(),
+        hidden.model.calibration(),
+        persons.histogram,
+    )
+
+
+def _finite(metrics: dict[str, float]) -> dict[str, float]:
+    """Without what the data were too few to give."""
+    return {name: x for name, x in metrics.items() if math.isfinite(x)}
+
+
+def _free_parameters(model: Model) -> int:
+    own = model.estimated & ~model.link.carried if model.link else model.estimated
+    count = int(own.sum() + model.estimate.errors.a[own].isfinite().sum())
+    if model.config.covariance.method == "learned":
+        skills = len(model.skills)
+        count += skills * (skills - 1) // 2 + skills * (model.config.model.family == "1pl")
+    return count
+
+
+def _item_table(
+    model: Model, statistics: dict[str, Tensor], dependent: list[Dependence]
+) -> pl.DataFrame:
+    decoder, blank = model.estimate.decoder, torch.where(model.estimated, 0, torch.nan)
+    mdisc = decoder.a.norm(dim=1) + blank
+    numbers = {
+        "mdisc": mdisc,
+        "mdiff": (decoder.b / mdisc).where(mdisc > 0.01, torch.nan),
+        "d": blank - decoder.b,
+    }
+    worst_q3 = torch.full_like(mdisc, torch.nan)
+    for pair in reversed(dependent):
+        worst_q3[[pair.first, pair.second]] = pair.q3
+    columns = {name: x.numpy() for name, x in (statistics | numbers | {"q3": worst_q3}).items()}
+    table = pl.DataFrame({"item": model.q.items, **columns}, nan_to_null=True).cast(
+        {"answers": pl.Int64}
+    )
+
+    def significant(name: str) -> pl.Expr:
+        return pl.col(f"{name}_z").abs() > SIGNIFICANT
+
+    reasons = {
+        "probably mis-keyed": (pl.col("rest_correlation") < -0.05)
+        & significant("rest_correlation"),
+        "curve misfit": (pl.col("rmsd") >= 0.05) & (pl.col("rmsd_z") > SIGNIFICANT),
+        "infit": ~pl.col("infit").is_between(0.7, 1.3) & significant("infit"),
+        "outfit": ~pl.col("outfit").is_between(0.5, 1.5) & significant("outfit"),
+        "locally dependent": pl.col("q3").is_not_null(),
+        "drifted": pl.lit(model.items["drifted"] if model.link else False),
+        "not estimated": pl.col("mdisc").is_null(),
+    }
+    texts = [pl.when(test).then(pl.lit(reason)) for reason, test in reasons.items()]
+    why = pl.concat_str(texts, separator="; ", ignore_nulls=True)
+    table = table.with_columns(flagged=why != "", reasons=why.replace("", None))
+    first = ["item", "flagged", "reasons", "answers", "p_correct", "mdisc", "mdiff", "d"]
+    return table.select(*first, pl.exclude(first))

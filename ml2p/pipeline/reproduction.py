@@ -1,0 +1,71 @@
+"""`ml2p reproduce`: retraining a version from its lineage, and comparing."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from ml2p.config import configure
+from ml2p.linking import link
+from ml2p.model import Model
+from ml2p.pipeline import steps
+from ml2p.pipeline.lineage import code_version
+from ml2p.pipeline.registry import Registry
+from ml2p.pipeline.workers import Job, train_on_ray
+
+AGREEMENT = 0.1  # standard errors, RMS
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    difference: float  # between the two models' parameters, in standard errors (RMS)
+    code_then: str
+
+    @property
+    def agrees(self) -> bool:
+        return self.difference <= AGREEMENT
+
+    def __str__(self) -> str:
+        code = (
+            ""
+            if self.code_then == code_version()
+            else f" It was made by ml2p {self.code_then}, and this is {code_version()}."
+        )
+        verdict = "Reproduced" if self.agrees else "NOT reproduced"
+        return f"{verdict}: the estimates differ by {self.difference:.4f} standard errors (RMS; at most {AGREEMENT}).{code}"
+
+
+def reproduce(registry: Registry, number: int) -> Reproduction:
+    version = registry.version(number)
+    config, original = configure(json.loads(version.tags["config"])), registry.load(version)
+    compared = version.tags["compared_with"]
+    reference = registry.load(registry.version(int(compared))) if compared else None
+    # The same split of the work, on whatever device is here.
+    here = configure(
+        config, {"train.workers": int(version.tags["workers"]), "train.device": "auto"}
+    )
+    with TemporaryDirectory(prefix="ml2p-") as scratch:
+        data = steps.prepare(registry.workspace, version.tags["data_hash"], config, Path(scratch))
+        start = steps.estimate_covariance(data, config, reference)
+        estimate, _ = train_on_ray(
+            Job(data.training, data.design, start, here), Path(scratch, "checkpoints")
+        )
+    model = Model(data.q, estimate, config)
+    if reference and original.link:
+        model = link(model, reference, data.findings.unused)
+    return Reproduction(difference(original, model), version.tags["code_version"])
+
+
+def difference(first: Model, second: Model) -> float:
+    """The RMS difference of two models' estimates, in the first's standard errors."""
+    if first.q.items != second.q.items or not first.estimated.equal(second.estimated):
+        return torch.inf
+    one, other, errors = first.estimate.decoder, second.estimate.decoder, first.estimate.errors
+    gaps = (
+        (one.a - other.a) / errors.a,
+        (one.b - other.b) / errors.b,
+        (one.correlation - other.correlation) / errors.cov,
+    )
+    return float(torch.cat([gap.flatten() for gap in gaps]).square().nanmean().sqrt())

@@ -1,0 +1,26 @@
+"""The registered model's entry point. MLflow imports it by name, so nothing is pickled."""
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from ml2p.errors import InputError
+from ml2p.model import Model
+from ml2p.storage import load
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def predict(self, responses: pd.DataFrame) -> pd.DataFrame:
+        try:
+            return self.model.score(responses).to_pandas()
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def get_raw_model(self) -> Model:
+        return self.model
+
+
+def _load_pyfunc(folder: str) -> Predictor:
+    return Predictor(load(folder))
