@@ -11,8 +11,8 @@ from ml2p.data.tables import Table, is_frame, is_path, is_unnamed, read_small
 from ml2p.errors import Findings, InputError, listed
 
 MOST_ITEMS, MOST_SKILLS = 100_000, 150
-MARKS = dict.fromkeys(["1", "x", "true", "yes", "✓"], 1) | dict.fromkeys(
-    ["0", "", "false", "no"], 0
+MARKS = dict.fromkeys(["x", "true", "yes", "✓"], 1.0) | dict.fromkeys(
+    ["", "false", "no", "na", "nan"], 0.0
 )
 
 
@@ -72,8 +72,10 @@ def read_q_matrix(table: Table, findings: Findings) -> QMatrix:
 
 def _marks(cells: pl.Series) -> pl.Series:
     """1, 0, or null for a cell that is neither."""
-    text = cells.fill_null("").str.to_lowercase().str.replace(r"^([01])[.,]0*$", "$1")
-    return text.replace_strict(MARKS, default=None, return_dtype=pl.Int8)
+    text = cells.fill_null("").str.to_lowercase()
+    numbers = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+    marks = text.replace_strict(MARKS, default=None, return_dtype=pl.Float64).fill_null(numbers)
+    return marks.replace_strict({0.0: 0, 1.0: 1}, default=None, return_dtype=pl.Int8)
 
 
 def _names(cells: pl.Series, label: str) -> tuple[str, ...]:

@@ -134,16 +134,17 @@ def _text(file: File, known: Known) -> Iterator[pl.DataFrame]:
         decoded = charset_normalizer.from_bytes(
             sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
         ).best()
-        if decoded is None:
+        if decoded is None or "\0" in str(decoded):
             raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252")
         lines = io.StringIO(str(decoded), newline="").readlines()[:HEAD_ROWS]
         dialect = clevercsv.Detector().detect(
             "".join(line[:500] for line in lines), delimiters=",;\t|"
         )
         delimiter = (dialect and dialect.delimiter) or ","
-        head = [next(csv.reader([line], delimiter=delimiter), []) for line in lines]
-        start = _header_row(head, known)
-        header = head[start]
+        rows = csv.reader(lines, delimiter=delimiter)
+        head, ends = zip(*[(row, rows.line_num) for row in rows] or [([], 0)], strict=True)
+        position = _header_row(head, known)
+        header, start = head[position], (0, *ends)[position]  # a row may span lines
         stream.seek(0)
         reader = arrow_csv.open_csv(
             stream,

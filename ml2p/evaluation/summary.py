@@ -189,8 +189,10 @@ def _item_table(
         "d": blank - decoder.b,
     }
     worst_q3 = torch.full_like(mdisc, torch.nan)
-    for pair in reversed(dependent):
-        worst_q3[[pair.first, pair.second]] = pair.q3
+    partners: list[str | None] = [None] * len(mdisc)
+    for first, second, q3, _ in reversed(dependent):
+        worst_q3[[first, second]] = q3
+        partners[first], partners[second] = model.q.items[second], model.q.items[first]
     columns = {name: x.numpy() for name, x in (statistics | numbers | {"q3": worst_q3}).items()}
     table = pl.DataFrame({"item": model.q.items, **columns}, nan_to_null=True).cast(
         {"answers": pl.Int64}
@@ -205,12 +207,12 @@ def _item_table(
         "curve misfit": (pl.col("rmsd") >= 0.05) & (pl.col("rmsd_z") > SIGNIFICANT),
         "infit": ~pl.col("infit").is_between(0.7, 1.3) & significant("infit"),
         "outfit": ~pl.col("outfit").is_between(0.5, 1.5) & significant("outfit"),
-        "locally dependent": pl.col("q3").is_not_null(),
         "drifted": pl.lit(model.items["drifted"] if model.link else False),
         "not estimated": pl.col("mdisc").is_null(),
     }
     texts = [pl.when(test).then(pl.lit(reason)) for reason, test in reasons.items()]
+    texts.append("locally dependent with " + pl.lit(pl.Series(partners, dtype=pl.String)))
     why = pl.concat_str(texts, separator="; ", ignore_nulls=True)
     table = table.with_columns(flagged=why != "", reasons=why.replace("", None))
-    first = ["item", "flagged", "reasons", "answers", "p_correct", "mdisc", "mdiff", "d"]
-    return table.select(*first, pl.exclude(first))
+    leading = ["item", "flagged", "reasons", "answers", "p_correct", "mdisc", "mdiff", "d"]
+    return table.select(*leading, pl.exclude(leading))

@@ -56,7 +56,12 @@ def train_tied(
         optimiser.step(gradient)
         curve.append(optimiser.distance)
         status = f"training, pass {len(curve)}: {optimiser.distance:.2f} standard errors to go"
-        report(Progress(status, lambda: {"x": optimiser.x, "curve": torch.tensor(curve).double()}))
+        report(
+            Progress(
+                status,
+                lambda: {"x": optimiser.x, "curve": torch.tensor(curve, dtype=torch.float64)},
+            )
+        )
 
         age += 1
         converged = trusted and optimiser.distance < TOLERANCE
