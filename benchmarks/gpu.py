@@ -49,12 +49,13 @@ def compare(label, answers, q, recipe=None):
         (getattr(gpu.decoder, n) - getattr(cpu.decoder, n)) / getattr(cpu.errors, n)
         for n in ("a", "b", "cov")
     ]
+    gap = torch.cat([g.flatten() for g in gaps]).square().nanmean().sqrt()
     scorer = Scorer(cpu.decoder, cpu.decoder, cpu.network)
     scores = [scorer.to(torch.device(d)).scores(answers[:5000]).cpu() for d in ("cuda", "cpu")]
     print(
         f"{label}: GPU {', '.join(f'{seconds:.2f}' for _, seconds in runs)} s; "
         f"{torch.get_num_threads()} CPU threads {cpu_seconds:.1f} s; {gpu.convergence}; estimates "
-        f"differ by {torch.cat([g.flatten() for g in gaps]).square().nanmean().sqrt():.3f} standard "
+        f"differ by {gap:.3f} standard "
         f"errors (RMS), scores by at most {(scores[0] - scores[1]).abs().max():.0e}",
         flush=True,
     )

@@ -234,7 +234,8 @@ def schedule(
         from ml2p.flows.launch import on_schedule
 
         print(
-            f"Running at '{cron}' ({timezone}). Prefect's pages: {redacted(url).removesuffix('/api')}"
+            f"Running at '{cron}' ({timezone}). "
+            f"Prefect's pages: {redacted(url).removesuffix('/api')}"
         )
         on_schedule(parameters, Path(parameters["root"]).name, cron, timezone)
 

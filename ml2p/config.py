@@ -26,8 +26,8 @@ from ml2p.errors import InputError
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, PathLike) else v)]
 Activation = Literal[
-    "sigmoid", "elu", "exponential", "hard_sigmoid", "linear", "relu", "selu", "softmax", "softplus",
-    "softsign", "tanh",
+    "sigmoid", "elu", "exponential", "hard_sigmoid", "linear", "relu", "selu", "softmax",
+    "softplus", "softsign", "tanh",
 ]  # fmt: skip
 
 
@@ -72,7 +72,7 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     encoder: Literal["tied", "mlp"] = "tied"
-    """`tied` solves for each posterior with the decoder's weights. `mlp` is the published network."""
+    """`tied` solves for each posterior from the decoder. `mlp` is the paper's network."""
     family: Literal["2pl", "1pl"] = "2pl"
     """`1pl` fixes the discriminations at the Q-matrix."""
     prior_mean: Annotated[tuple[float, ...], OneOrMore] = (0.0,)
@@ -110,7 +110,7 @@ class TrainSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     max_passes: PositiveInt = 200
-    """Passes of `tied`, or rounds of `mlp`, after which a fit stops and says it did not converge."""
+    """Passes of `tied`, or rounds of `mlp`, after which a fit stops as not converged."""
     learning_rate: PositiveFloat = 0.003
     """For `mlp`: Adam's first rate."""
     batch_size: PositiveInt = 256

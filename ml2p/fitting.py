@@ -113,7 +113,7 @@ def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:
     items = tuple(name for name in columns if name not in others and not tables.is_unnamed(name))
     if len(items) != len(q.items):
         raise InputError(
-            f"the Q-matrix is an array of {len(q.items)} items, and the responses have {len(items)} "
+            f"the Q-matrix array has {len(q.items)} items, and the responses have {len(items)} "
             "columns besides the id. Give it as a frame with an item column, to match by name"
         )
     return replace(q, items=items)

@@ -113,9 +113,9 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     )
     shared, is_old = earlier.same & model.estimated, earlier.skills >= 0
     few = is_old & (loads[shared].sum(0) < FEWEST_ANCHORS)
-    if few.any() or not is_old.any():
+    if names := model.q.skills_where((few | ~is_old.any()).numpy()):
         raise LinkError(
-            f"cannot link skills {listed(model.q.skills_where((few | ~is_old.any()).numpy()))}: each needs "
+            f"cannot link skills {listed(names)}: each needs "
             f"{FEWEST_ANCHORS} items that both models estimated, with unchanged names and skills"
         )
     mean, cov = _reference_prior(model, reference, earlier.skills)

@@ -140,8 +140,8 @@ class Model:
     def __repr__(self) -> str:
         return (
             f"{self.config.model.family.upper()} model of {counted(len(self.q.items), 'item')} and "
-            f"{counted(len(self.skills), 'skill')}, from {counted(self.estimate.persons, 'person')}: "
-            f"{self.estimate.convergence}"
+            f"{counted(len(self.skills), 'skill')}, "
+            f"from {counted(self.estimate.persons, 'person')}: {self.estimate.convergence}"
         )
 
     @cached_property

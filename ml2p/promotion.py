@@ -81,7 +81,8 @@ def checks_against(
         Check(
             "likelihood",
             z >= -limits.max_likelihood_z,
-            f"z = {z:+.1f} against the champion on {len(gain):,} held-out persons, at least -{limits.max_likelihood_z:g}",
+            f"z = {z:+.1f} against the champion on {len(gain):,} held-out persons, "
+            f"at least -{limits.max_likelihood_z:g}",
         ),
         Check(
             "scores",

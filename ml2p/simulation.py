@@ -46,7 +46,7 @@ class Truth:
         first: int = 1,
         per_person: int | None = None,
     ) -> pl.DataFrame:
-        """Responses from persons numbered from `first`: wide, or long with so many random items each."""
+        """From persons numbered from `first`: wide, or long with so many random items each."""
         ids = pl.Series("person", np.arange(first, first + len(theta))).cast(pl.String)
         ids = ("p" + ids.str.zfill(5)).alias("person")
         if per_person is None:

@@ -60,16 +60,15 @@ class Packer:
             yield from self._from_long(pl.concat(long))
 
     def _from_long(self, rows: pl.DataFrame) -> Iterator[Part]:
-        rows = rows.with_columns(first=pl.col("order").min().over(WHO))
-        persons = (
-            rows.filter(pl.col("first").is_first_distinct())
-            .select(*WHO, order="first")
-            .sort("order")
-        )
+        who = WHO if self.source.has_occasions else WHO[:1]  # one key is much faster than two
+        rows = rows.with_columns(first=pl.col("order").min().over(who))
+        persons = rows.filter(pl.col("first") == pl.col("order")).select(*WHO, "order")
+        persons = persons.unique("order").sort("order")
         answers = rows.filter(pl.col("value") != MISSING)
         answers = answers.with_columns(cell=pl.col("first") * self.items + pl.col("item"))
         answers = answers.drop(WHO).sort("cell")
-        again = answers["cell"].is_duplicated()
+        same_as_next = (answers["cell"].diff(-1) == 0).fill_null(False)
+        again = same_as_next | same_as_next.shift(fill_value=False)
         if again.any():
             settled = self._settled(answers.filter(again))
             answers = pl.concat([answers.filter(~again), settled]).sort("cell")
@@ -78,18 +77,18 @@ class Packer:
         item, value = answers["item"].to_numpy(), answers["value"].to_numpy()
         widths = _widths(counts, self.items)
         for width in np.unique(widths).tolist():
-            who = np.flatnonzero(widths == width)
-            row = np.repeat(np.arange(len(who)), counts[who])
-            slot = np.arange(len(row)) - (counts[who].cumsum() - counts[who])[row]
-            taken = starts[who][row] + slot
-            values = np.full((len(who), width), MISSING, np.int8)
+            chosen = np.flatnonzero(widths == width)
+            row = np.repeat(np.arange(len(chosen)), counts[chosen])
+            slot = np.arange(len(row)) - (counts[chosen].cumsum() - counts[chosen])[row]
+            taken = starts[chosen][row] + slot
+            values = np.full((len(chosen), width), MISSING, np.int8)
             if width == self.items:
                 values[row, item[taken]] = value[taken]
-                yield _part(persons[who], values)
+                yield _part(persons[chosen], values)
             else:
                 items = np.zeros(values.shape, np.int32)
                 values[row, slot], items[row, slot] = value[taken], item[taken]
-                yield _part(persons[who], values, torch.from_numpy(items))
+                yield _part(persons[chosen], values, torch.from_numpy(items))
 
     def _settled(self, rows: pl.DataFrame) -> pl.DataFrame:
         """One answer for each person and item that has several."""
@@ -134,10 +133,10 @@ class Packer:
         elif count:
             add(
                 "error",
-                f"{counted(count, 'conflicting repeat')}: a person has both a right and a wrong answer to "
-                f"an item, and no time puts them in order ({'; '.join(self._conflicts)}). Name a column of "
-                "numbers or ISO 8601 times with data.time, go by file order with data.repeats=first "
-                "or last, or make each sitting its own row with data.occasion",
+                f"{counted(count, 'conflicting repeat')}: a person has both a right and a wrong "
+                f"answer to an item, and no time puts them in order ({'; '.join(self._conflicts)})."
+                " Name a column of numbers or ISO 8601 times with data.time, go by file order with "
+                "data.repeats=first or last, or make each sitting its own row with data.occasion",
             )
 
 

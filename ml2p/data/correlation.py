@@ -45,7 +45,8 @@ def read_covariance(path: str, skills: Sequence[str], findings: Findings) -> NDA
         raise InputError(f"{path}: no value for {skills[i]}, {skills[k]}")
     for i, k in np.argwhere(abs(matrix - matrix.T) > 1e-6):
         raise InputError(
-            f"{path} is not symmetric: {skills[i]}, {skills[k]} is {matrix[i, k]:g} and {matrix[k, i]:g}"
+            f"{path} is not symmetric: {skills[i]}, {skills[k]} is "
+            f"{matrix[i, k]:g} and {matrix[k, i]:g}"
         )
     if (smallest := np.linalg.eigvalsh(matrix)[0]) < 1e-6:
         raise InputError(

@@ -1,11 +1,12 @@
 """Turning batches of a user's table, wide or long, into rows of one fixed schema.
 
-Every row has `person`, `occasion`, `time`, `file` and `order` (its place in the input). Wide rows add
-`answers`, an array over all the items. Long rows add `item`, a position in the Q-matrix, and `value`.
+Every row has `person`, `occasion`, `time`, `file` and `order`, its place in the input. Wide rows
+add `answers`, an array over all the items. Long rows add `item`, a position, and `value`.
 """
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -48,6 +49,7 @@ class Normaliser:
         self.time_columns: set[str] = set()
         self.has_occasions = False
         self._rows = 0
+        self._place = cache(lambda name: self.index.get(clean(name)))
         self._invalid: Counter[tuple[str, str, str]] = Counter()
         self._strangers: Counter[str] = Counter()  # items that the Q-matrix lacks
         self._unused: dict[str, bool] = {}  # other columns, and whether they look like items
@@ -154,7 +156,7 @@ class Normaliser:
                 f"{file}: {counted(names.null_count(), 'row')} with no name in column {item.name}",
             )
         distinct = names.drop_nulls().unique()
-        places = pl.Series([self.index.get(clean(name)) for name in distinct], dtype=pl.Int32)
+        places = pl.Series(list(map(self._place, distinct)), dtype=pl.Int32)
         positions = names.replace_strict(distinct, places, default=None, return_dtype=pl.Int32)
         self._strangers.update(
             dict(names.filter(positions.is_null()).drop_nulls().value_counts().rows())
@@ -192,7 +194,8 @@ class Normaliser:
             add(
                 "error",
                 f"{file}: values that are neither 0, 1 nor missing: {listed(cells)}. Score them "
-                f"as 0 or 1, or declare codes for 'not answered': --set 'data.missing=[{code[:40]}]'",
+                f"as 0 or 1, or declare codes for 'not answered': "
+                f"--set 'data.missing=[{code[:40]}]'",
             )
         if None in self.id_types and len(self.id_types) > 1:
             add("error", f"{self.id_types[None]} has no column of person ids, and other files do")
@@ -201,7 +204,8 @@ class Normaliser:
         if like_items := [name for name, like in self._unused.items() if like]:
             add(
                 "warning",
-                f"{counted(len(like_items), 'column')} of 0/1 not in the Q-matrix, and not used: {listed(like_items)}",
+                f"{counted(len(like_items), 'column')} of 0/1 not in the Q-matrix, and not used: "
+                f"{listed(like_items)}",
             )
         if rest := [name for name, like in self._unused.items() if not like]:
             add("note", f"{counted(len(rest), 'other column')} not used: {listed(rest)}")

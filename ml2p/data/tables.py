@@ -198,7 +198,8 @@ def _cells(sheet: Any, most_rows: int | None = None) -> Iterator[list[str]]:
         width = max(width, len(row))
         if count * width > MOST_WORKBOOK_CELLS:
             raise InputError(
-                f"sheet {sheet.title} has over {MOST_WORKBOOK_CELLS:,} cells. Save it as CSV or Parquet"
+                f"sheet {sheet.title} has over {MOST_WORKBOOK_CELLS:,} cells. "
+                "Save it as CSV or Parquet"
             )
         yield ["" if cell is None else str(cell) for cell in row]
 

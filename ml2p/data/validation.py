@@ -10,8 +10,10 @@ from ml2p.data.q_matrix import QMatrix
 from ml2p.data.reader import Reader
 from ml2p.data.tables import Table
 from ml2p.errors import Findings, counted, listed
+from ml2p.training.share import CPU
 from ml2p.training.tally import FEWEST_ANSWERS, Tally
 from ml2p.vae.answers import MISSING, Answers
+from ml2p.vae.blocks import slices
 
 
 def validated(
@@ -27,8 +29,9 @@ def validated(
         persons, silent = persons + len(answers), silent + int((~answered).sum())
         answers = answers if answered.all() else answers[answered]
         tally += Tally.of(answers, len(q.items))
+        for rows in slices(len(answers), answers.values.shape[1], CPU):
+            groups = _linked(groups, answers[rows])
         if len(answers):
-            groups = _linked(groups, answers)
             yield answers
     if silent:
         findings.add("note", f"{counted(silent, 'person')} with no answers: left out of the fit")
@@ -85,9 +88,9 @@ def not_identified(skills: list[str]) -> str:
 
 def _linked(groups: NDArray[np.int64], answers: Answers) -> NDArray[np.int64]:
     """Merge groups of items, each named by its lowest item, that some person answered together."""
-    given = (answers.values != MISSING).numpy()
     items = slice(None) if answers.items is None else answers.items.numpy()
     while groups.any():
+        given = (answers.values != MISSING).numpy()
         own = np.broadcast_to(groups[items], given.shape)
         lowest = own.min(1, where=given, initial=len(groups), keepdims=True)
         apart = given & (own != lowest)
@@ -108,7 +111,7 @@ def _check_links(
     if len(firsts) > 1:
         findings.add(
             "warning",
-            f"the items fall into {len(firsts):,} booklets that share no item and no person (those of "
-            f"{listed(q.items[i] for i in firsts)}). They are on one scale only if booklets were "
-            "handed out at random",
+            f"the items fall into {len(firsts):,} booklets that share no item and no person "
+            f"(those of {listed(q.items[i] for i in firsts)}). They are on one scale only if "
+            "booklets were handed out at random",
         )

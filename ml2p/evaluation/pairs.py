@@ -58,7 +58,7 @@ class PairFit:
             )
 
     def results(self) -> tuple[float, float, list[Dependence]]:
-        """SRMSR, about what sampling alone would make it, and the dependent pairs from the worst down."""
+        """SRMSR, about what chance alone would make it, and the dependent pairs, worst first."""
         n, y, yy, e, e_square, ee = self.sums[:, :-1, :-1]
         observed, q3 = _correlation(n, y, y, yy), _correlation(n, e, e_square, ee)
         used = ((n >= FEWEST_PERSONS) & observed.isfinite() & q3.isfinite()).tril(-1)

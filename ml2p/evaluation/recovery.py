@@ -10,7 +10,7 @@ from ml2p.model import Model
 
 
 def paired(model: Model, scores: pl.DataFrame, truth: Path) -> dict[str, pl.DataFrame]:
-    """For a, b and theta, a frame of `skill`, `estimate` and `true`. The Q-matrix's zeros are left out."""
+    """For a (the Q-matrix's ones), b and theta, a frame of `skill`, `estimate` and `true`."""
     slopes, thetas = ([f"{kind}_{skill}" for skill in model.skills] for kind in ("a", "theta"))
     loading = model.q_matrix.unpivot(index="item").get_column("value") == 1
     items = read_small(truth / "items.csv", {"item", "b", *slopes}.__contains__, Findings())

@@ -210,7 +210,7 @@ def _item_table(
         "drifted": pl.lit(model.items["drifted"] if model.link else False),
         "not estimated": pl.col("mdisc").is_null(),
     }
-    texts = [pl.when(test).then(pl.lit(reason)) for reason, test in reasons.items()]
+    texts: list[pl.Expr] = [pl.when(test).then(pl.lit(reason)) for reason, test in reasons.items()]
     texts.append("locally dependent with " + pl.lit(pl.Series(partners, dtype=pl.String)))
     why = pl.concat_str(texts, separator="; ", ignore_nulls=True)
     table = table.with_columns(flagged=why != "", reasons=why.replace("", None))

@@ -34,11 +34,12 @@ def cautions(evaluation: Evaluation) -> list[str]:
     found = list(model.warnings)
     if weak := [s for s in model.skills if metrics.get(f"reliability_{s}", 1) < RELIABLE]:
         found.append(
-            f"scores are too imprecise for decisions about individuals (reliability under {RELIABLE}) in {listed(weak)}"
+            "scores are too imprecise for decisions about individuals "
+            f"(reliability under {RELIABLE}) in {listed(weak)}"
         )
     if metrics["aberrant_share"] > 0.02:
         found.append(
-            f"{metrics['aberrant_share']:.1%} of persons answer in ways that the model finds very unlikely"
+            f"{metrics['aberrant_share']:.1%} of persons gave very unlikely patterns of answers"
         )
     return found
 
@@ -46,7 +47,10 @@ def cautions(evaluation: Evaluation) -> list[str]:
 def summary_lines(evaluation: Evaluation) -> list[str]:
     """For a terminal or a log."""
     metrics, flagged = evaluation.metrics, evaluation.item_fit.filter("flagged")
-    figures = "log-loss {log_loss:.3f} (item means {baseline_log_loss:.3f}), AUC {auc:.3f}, SRMSR {srmsr:.3f}"
+    figures = (
+        "log-loss {log_loss:.3f} (item means {baseline_log_loss:.3f}), "
+        "AUC {auc:.3f}, SRMSR {srmsr:.3f}"
+    )
     lines = [
         f"{evaluation.model}.",
         headline(evaluation)[1],

@@ -25,7 +25,8 @@ class Outcome:
         checks = [f"  {name:<13}{check}" for name, check in version.checks.items()]
         if skipped:
             summary = [
-                f"Skipped: version {number} ({version.tags['verdict']}) has the same data, settings and code."
+                f"Skipped: version {number} ({version.tags['verdict']}) "
+                "has the same data, settings and code."
             ]
         elif champion == number:
             summary = [

@@ -127,20 +127,11 @@ class Registry:
             if "verdict" in version.tags:
                 return version
             if champion and champion.number != number:
+                rival = f"FAIL: version {champion.number}"
                 if champion.tags.get("pinned") == "true":
-                    self._tag(
-                        number,
-                        {
-                            "check.rollback": f"FAIL: version {champion.number} was rolled back to, and stays until `ml2p promote`"
-                        },
-                    )
+                    self._tag(number, {"check.rollback": f"{rival} was rolled back to, and stays"})
                 elif str(champion.number) != version.tags["compared_with"]:
-                    self._tag(
-                        number,
-                        {
-                            "check.champion": f"FAIL: version {champion.number} became champion during the run"
-                        },
-                    )
+                    self._tag(number, {"check.champion": f"{rival} became champion meanwhile"})
             passed = all(check.startswith("pass") for check in self.version(number).checks.values())
             self._set_alias("challenger", number)
             if passed:

@@ -28,13 +28,13 @@ class Reproduction:
         return self.difference <= AGREEMENT
 
     def __str__(self) -> str:
-        code = (
-            ""
-            if self.code_then == code_version()
-            else f" It was made by ml2p {self.code_then}, and this is {code_version()}."
+        text = (
+            f"{'Reproduced' if self.agrees else 'NOT reproduced'}: the estimates differ by "
+            f"{self.difference:.4f} standard errors (RMS; at most {AGREEMENT})."
         )
-        verdict = "Reproduced" if self.agrees else "NOT reproduced"
-        return f"{verdict}: the estimates differ by {self.difference:.4f} standard errors (RMS; at most {AGREEMENT}).{code}"
+        if self.code_then != code_version():
+            text += f" It was made by ml2p {self.code_then}, and this is {code_version()}."
+        return text
 
 
 def reproduce(registry: Registry, number: int) -> Reproduction:

@@ -84,9 +84,9 @@ def train_network(
         if plateaus > FALLS:
             break
         optimiser.param_groups[0]["lr"] = recipe.learning_rate * FALL**plateaus
-        generator = torch.Generator(share.device).manual_seed(share.seed + len(losses))
+        generator = torch.Generator().manual_seed(share.seed + len(losses))
         for sign in islice(stream, length):
-            noise = torch.randn(len(sign), 1, skills, generator=generator, device=share.device)
+            noise = torch.randn(len(sign), 1, skills, generator=generator).to(share.device)
             optimiser.zero_grad()
             (parallel(sign, noise) * (share.team.size / recipe.batch_size)).backward()
             optimiser.step()

@@ -21,7 +21,7 @@ class Effort:
     @property
     def tolerance(self) -> float:
         """The encoder's. Weighting corrects what it leaves undone, but hard data need it exact."""
-        return 2 / self.pairs
+        return 2 / (self.pairs if self.rate == 1 else FEWEST_PAIRS)
 
     @classmethod
     def first(cls, share: Share, parameters: int) -> "Effort":
@@ -62,7 +62,9 @@ def pilot_rate(share: Share, parameters: int) -> float:
 def _information_rate(share: Share, parameters: int) -> float:
     """Enough persons for standard errors within a few percent, even the rarest answer's."""
     rarest = float(share.tally.counts[share.tally.estimable].min())
-    return _rounded(max(max(10_000, 16 * parameters) / share.persons, 300 / rarest))
+    # On large data a better matrix also saves passes, which cost more than it does.
+    persons = max(10_000, 16 * parameters, min(share.persons / 20, 100 * parameters))
+    return _rounded(max(persons / share.persons, 300 / rarest))
 
 
 def _rounded(rate: float) -> float:

@@ -16,8 +16,36 @@ from ml2p.vae.bounds import Moments
 from ml2p.vae.decoder import Decoder
 
 Solve = Callable[[Tensor], Tensor]
-LARGEST_FULL = 2500  # parameters
-STRIP = 256  # rows of the full matrix in one product
+
+
+class Outer:
+    """A sum of outer products in float64, multiplied in large batches and by halves."""
+
+    def __init__(self, size: int, like: Tensor) -> None:
+        self._lower, self._waiting = like.new_zeros(size, size), list[Tensor]()
+        self.count = 0
+
+    def add(self, rows: Tensor) -> None:
+        self._waiting.append(rows)
+        self.count += len(rows)
+        if sum(map(len, self._waiting)) >= 1024:
+            self._multiply()
+
+    def _multiply(self) -> None:
+        if self._waiting:
+            rows, self._waiting = torch.cat(self._waiting), []
+            for start in range(0, len(self._lower), 256):
+                end = start + 256
+                self._lower[start:end, :end] += rows[:, start:end].T @ rows[:, :end]
+
+    def scaled_to(self, persons: int, team: Team) -> tuple[Tensor, int]:
+        """Over all workers and scaled up from the sample, and that sample's size."""
+        self._multiply()
+        lower = team.sum(self._lower).tril_()
+        count = int(team.sum(lower.new_tensor([self.count])))
+        # The inverse outer product of n vectors in p dimensions is too large by n / (n - p).
+        scale = persons / max(count - len(lower), count / 2)
+        return (lower + lower.tril(-1).T).mul_(scale), count
 
 
 class Information(ABC):
@@ -25,7 +53,6 @@ class Information(ABC):
 
     def __init__(self, parameters: Parameters, decoder: Decoder) -> None:
         self.parameters, self.decoder, self.split = parameters, decoder, parameters.n_item
-        self.count = decoder.b.new_zeros(1)
 
     @abstractmethod
     def add(self, block: Block, moments: Moments) -> None: ...
@@ -69,128 +96,125 @@ class Full(Information):
 
     def __init__(self, parameters: Parameters, decoder: Decoder) -> None:
         super().__init__(parameters, decoder)
-        self.matrix = decoder.b.new_zeros(parameters.size, parameters.size)
-        self.waiting: list[Tensor] = []  # products of many persons at once are faster
+        self._outer = Outer(parameters.size, decoder.b)
 
     def add(self, block: Block, moments: Moments) -> None:
         p = self.parameters
         items = block.pick(block.person_gradients(moments.items), p.item, p.column)
-        self.waiting.append(torch.cat([items, self._covariance_gradients(block, moments)], 1))
-        if sum(map(len, self.waiting)) >= 1024:
-            self._multiply()
-
-    def _multiply(self) -> None:
-        if self.waiting:
-            rows, self.waiting = torch.cat(self.waiting), []
-            for start in range(0, len(self.matrix), STRIP):  # the lower triangle only
-                end = start + STRIP
-                self.matrix[start:end, :end] += rows[:, start:end].T @ rows[:, :end]
-            self.count += len(rows)
+        self._outer.add(torch.cat([items, self._covariance_gradients(block, moments)], 1))
 
     def finish(self, persons: int, team: Team) -> None:
-        self._multiply()
-        lower = team.sum(self.matrix).tril()
-        # The inverse outer product of n vectors in p dimensions is too large by n / (n - p).
-        scale = persons / (team.sum(self.count) - len(lower))
-        self.matrix = (lower + lower.tril(-1).T) * scale
-        diagonal = self.matrix.diagonal()[: self.split]
+        self._matrix, _ = self._outer.scaled_to(persons, team)
+        diagonal = self._matrix.diagonal()[: self.split]
         diagonal += diagonal * self._twinned() + self.parameters.item_precision
-        self.matrix[self.split :, self.split :] += self.parameters.barrier(self.decoder)
+        self._matrix[self.split :, self.split :] += self.parameters.barrier(self.decoder)
 
     def _twinned(self) -> Tensor:
         """For each item parameter, how alike its item's residuals are to another's, if very.
 
-        Under the model they are not. A duplicated item's are the same, which makes the outer
-        product singular where the likelihood is not. This much more diagonal mends that.
+        Under the model they are not. A near copy's are, which makes the outer product nearly
+        singular where the likelihood is not. This much more diagonal mends that.
         """
         places, item = self.parameters.own_b.unique(return_inverse=True)
-        among_b = self.matrix[places][:, places]
+        among_b = self._matrix[places][:, places]
         scale = among_b.diagonal().clamp(min=1e-9).rsqrt()
         likeness = (among_b * scale.outer(scale)).fill_diagonal_(0).amax(1)
         return likeness.where(likeness > 0.5, 0)[item]
 
     def solver(self, free: Tensor) -> Solve:
-        root = torch.linalg.cholesky(_restricted(self.matrix, free))
+        root = torch.linalg.cholesky(_restricted(self._matrix, free))
         return lambda x: _solve(root, x * free)
 
     def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(self.matrix))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(self._matrix))
         with_b = inverse[: self.split].gather(1, self.parameters.own_b[:, None])[:, 0]
         return inverse.diagonal()[: self.split], with_b, inverse[self.split :, self.split :]
 
 
 class ByItem(Information):
-    """One block an item and one for the covariances: memory is linear in the items.
+    """One block an item, so that memory is linear in the items, and one for what they share.
 
-    What the items share most is the scale. Its origin and unit are only as certain as the mean and
-    spread of the persons, and that uncertainty is added to the inverse as a low-rank term.
+    What they share is each skill's origin and unit, directions Z in which all items move together,
+    and the covariances. With D the item blocks and H the whole matrix, the inverse is taken as
+    D^-1 - Z (Z^T D Z)^-1 Z^T + Z (Z^T H Z)^-1 Z^T, which is exact within those directions.
     """
 
     def __init__(self, parameters: Parameters, decoder: Decoder) -> None:
         super().__init__(parameters, decoder)
-        free = parameters.free_items
+        p, free = parameters, parameters.free_items
         width = int(free.sum(1).max())  # each item's free parameters, padded to the most of any
-        self.columns = free.char().argsort(dim=1, descending=True, stable=True)[:, :width]
-        self.used = free.gather(1, self.columns)
-        self.items = decoder.b.new_zeros(len(free), width, width)
-        self.covariances = decoder.b.new_zeros(len(parameters.row), len(parameters.row))
+        self._columns = free.char().argsort(dim=1, descending=True, stable=True)[:, :width]
+        self._used = free.gather(1, self._columns)
+        self._items = decoder.b.new_zeros(len(free), width, width)
+        a, skills = decoder.a[p.item], torch.arange(len(decoder.cov), device=free.device)
+        self._z = torch.cat(
+            [a * ~p.is_a[:, None], a * (p.column[:, None] == skills) * p.is_a[:, None]], 1
+        )
+        self._outer = Outer(self._z.shape[1] + len(p.row), decoder.b)
 
     def add(self, block: Block, moments: Moments) -> None:
-        columns = block.lookup(self.columns).mT.expand(len(block), -1, -1)
-        self.items += block.outer_by_item(block.person_gradients(moments.items).gather(1, columns))
-        rows = self._covariance_gradients(block, moments)
-        self.covariances += rows.T @ rows
-        self.count += len(block)
+        gradients = block.person_gradients(moments.items)
+        columns = block.lookup(self._columns).mT.expand(len(block), -1, -1)
+        self._items += block.outer_by_item(gradients.gather(1, columns))
+        origins = (gradients[:, -1:].contiguous() @ block.a)[:, 0]
+        units = (gradients[:, :-1] * block.a.mT).sum(2) * self.parameters.is_a.any()
+        self._outer.add(torch.cat([origins, units, self._covariance_gradients(block, moments)], 1))
 
     def finish(self, persons: int, team: Team) -> None:
-        p, scale = self.parameters, persons / team.sum(self.count)
-        self.items = team.sum(self.items) * scale + self._padded(p.item_precision).diag_embed()
-        self.covariances = team.sum(self.covariances) * scale + p.barrier(self.decoder)
-        self.shared = _scale_directions(p, self.decoder) / persons**0.5
+        p, z, width = self.parameters, self._z, self._z.shape[1]
+        shared, count = self._outer.scaled_to(persons, team)
+        prior = self._padded(p.item_precision).diag_embed()
+        self._items = team.sum(self._items) * (persons / count) + prior
+        ridge = 1e-6 * torch.eye(width, device=z.device)  # for directions that move nothing
+        shared[:width, :width] += z.T * p.item_precision @ z + ridge
+        shared[width:, width:] += p.barrier(self.decoder)
+        self._shared_root = torch.linalg.cholesky(shared)
+        by_blocks = torch.stack([self._times(self._items, column) for column in z.T], 1)
+        self._counted_twice = torch.linalg.inv(z.T @ by_blocks + ridge)
 
     def _padded(self, x: Tensor) -> Tensor:
-        return x.new_zeros(self.used.shape).masked_scatter_(self.used, x[: self.split])
+        return x.new_zeros(self._used.shape).masked_scatter_(self._used, x[: self.split])
 
-    def _inverses(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        items = torch.linalg.inv(_restricted(self.items, self._padded(free)))
-        return items, torch.linalg.cholesky(self.covariances)
+    def _times(self, blocks: Tensor, x: Tensor) -> Tensor:
+        return (blocks @ self._padded(x)[..., None])[..., 0][self._used]
+
+    def _inverses(self, free: Tensor) -> Tensor:
+        return torch.linalg.inv(_restricted(self._items, self._padded(free)))
 
     def solver(self, free: Tensor) -> Solve:
-        items, root = self._inverses(free)
+        inverses, z, width = self._inverses(free), self._z, self._z.shape[1]
 
         def solve(x: Tensor) -> Tensor:
             x = x * free
-            by_item = (items @ self._padded(x)[..., None])[..., 0][self.used]
-            by_item += self.shared @ (x[: self.split] @ self.shared)
-            return torch.cat([by_item, _solve(root, x[self.split :])]) * free
+            along = x[: self.split] @ z
+            shared = _solve(self._shared_root, torch.cat([along, x[self.split :]]))
+            items = self._times(inverses, x) + z @ (shared[:width] - self._counted_twice @ along)
+            return torch.cat([items, shared[width:]]) * free
 
         return solve
 
     def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
-        items, root = self._inverses(self.used.new_ones(self.split))
-        by_item = items.diagonal(dim1=1, dim2=2)[self.used] + self.shared.square().sum(1)
-        last = (self.used.sum(1) - 1).clamp(min=0)  # b follows an item's free a
-        with_b = items[torch.arange(len(last)), last][self.used]
-        with_b += (self.shared * self.shared[self.parameters.own_b]).sum(1)
-        return by_item, with_b, torch.cholesky_inverse(root)
+        inverses, z, width = (
+            self._inverses(self._used.new_ones(self.split)),
+            self._z,
+            self._z.shape[1],
+        )
+        shared = torch.cholesky_inverse(self._shared_root)
+        added = z @ (shared[:width, :width] - self._counted_twice)
+        last = (self._used.sum(1) - 1).clamp(min=0)  # b follows an item's free a
+        variances = inverses.diagonal(dim1=1, dim2=2)[self._used] + (added * z).sum(1)
+        with_b = inverses[torch.arange(len(last)), last][self._used] + (
+            added * z[self.parameters.own_b]
+        ).sum(1)
+        return variances, with_b, shared[width:, width:]
 
 
 def empty_information(
-    parameters: Parameters, decoder: Decoder, sample: float, largest: int = LARGEST_FULL
+    parameters: Parameters, decoder: Decoder, sample: float, largest: int = 2500
 ) -> Information:
-    """The full matrix where it is affordable and `sample` persons can estimate it."""
+    """The full matrix, up to so many parameters, if `sample` persons can estimate it."""
     fits = parameters.size <= min(largest, sample / 4)
     return (Full if fits else ByItem)(parameters, decoder)
-
-
-def _scale_directions(p: Parameters, decoder: Decoder) -> Tensor:
-    """[free item parameters, 2 K]: how they move with one person's effect on each mean and log SD."""
-    a, cov = decoder.a[p.item], decoder.cov
-    sd = cov.diagonal().sqrt()
-    origin = (a * ~p.is_a[:, None]) @ torch.linalg.cholesky(cov)
-    own_skill = p.column[:, None] == torch.arange(len(cov), device=a.device)
-    unit = (a * own_skill) @ torch.linalg.cholesky((cov / sd / sd[:, None]).square() / 2)
-    return torch.cat([origin, unit], 1)
 
 
 def _correlation_jacobian(p: Parameters, decoder: Decoder) -> Tensor:

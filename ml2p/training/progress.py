@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from ml2p.errors import counted
 from ml2p.training.tally import Tally
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.mlp import Network
@@ -36,11 +37,11 @@ class Convergence:
 
     def __str__(self) -> str:
         tied = self.measure == "distance"
-        length = f"{len(self.curve)} {'pass' if tied else 'round'}{('es' if tied else 's') * (len(self.curve) != 1)}"
+        length = counted(len(self.curve), "pass" if tied else "round")
         if self.converged:
             return f"converged in {length}"
         if not tied:
-            return f"NOT converged: the loss still fell after {length}. Raise train.epochs or train.max_passes"
+            return f"NOT converged after {length}. Raise train.epochs or train.max_passes"
         return (
             f"NOT converged after {length}, {self.curve[-1]:.2f} standard errors from the optimum. "
             "Raise train.max_passes, or use a Q-matrix with fewer, distinct skills"

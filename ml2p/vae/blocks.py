@@ -161,8 +161,8 @@ class Gathered(Block):
 
 
 def slices(rows: int, cells_per_row: int, device: torch.device) -> Iterator[slice]:
-    """Equal runs of rows that fit a CPU's cache, or fill a GPU."""
-    cells = 2**18 if device.type == "cpu" else 2**26
+    """Equal runs of rows that fit the CPU cores' caches, or fill a GPU."""
+    cells = 2**18 * torch.get_num_threads() if device.type == "cpu" else 2**26
     count = max(1, round(rows * cells_per_row / cells))
     size = max(1, -(-rows // count))
     return (slice(start, start + size) for start in range(0, rows, size))

@@ -14,7 +14,7 @@ def inverse(matrices: Tensor) -> Tensor:
     Gauss-Jordan elimination with the batch last in memory, so each step is one vector operation.
     """
     if matrices.shape[-1] > LARGEST_SWEEP or len(matrices) == 1:
-        return torch.linalg.inv(matrices)
+        return torch.cholesky_inverse(torch.linalg.cholesky(matrices)).mT
     x = matrices.permute(1, 2, 0).contiguous()
     for k, (row, column) in enumerate(zip(x, x.transpose(0, 1), strict=True)):
         factors = column.clone()

@@ -1,4 +1,4 @@
-"""The `mlp` encoder of Converse, Curi, Oliveira and Templin (2021), doi:10.1007/s10994-021-06005-7."""
+"""The `mlp` encoder of Converse et al. (2021), doi:10.1007/s10994-021-06005-7."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

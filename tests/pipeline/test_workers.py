@@ -109,7 +109,8 @@ def test_two_workers_averaged_gradient_is_one_workers(tmp_path):
 ON_RAY = """
 import pathlib, pickle
 from ml2p.pipeline.workers import train_on_ray
-estimate, _ = train_on_ray(pickle.loads(pathlib.Path("job").read_bytes()), pathlib.Path("checkpoints"))
+job = pickle.loads(pathlib.Path("job").read_bytes())
+estimate, _ = train_on_ray(job, pathlib.Path("checkpoints"))
 pathlib.Path("estimate").write_bytes(pickle.dumps(estimate))
 """
 

@@ -68,7 +68,7 @@ def test_with_booklets_it_sees_what_is_missing():
 
 
 def test_linked_scores_follow_the_reference_scale(fitted):
-    truth, responses, theta, reference = fitted
+    truth, _, theta, reference = fitted
     later = truth.respond(0.8 * theta + 0.5, np.random.default_rng(1))
     model = ml2p.fit(later, truth.q.frame(), MLP, link_to=reference)
     gap = thetas(model.score(later)) - thetas(reference.score(later))
