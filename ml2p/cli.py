@@ -34,6 +34,7 @@ ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file, or a p
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="See `ml2p settings`.")
 ]
+Port = Annotated[int, Option(min=1, max=65535)]
 Reason = Annotated[str, Option(help="Recorded on the version.")]
 
 
@@ -103,9 +104,7 @@ def evaluate(
     from ml2p.evaluation.verdict import summary_lines
 
     FOLDER.check(out)
-    evaluation = ml2p.evaluate(
-        ml2p.load(model), responses, _settings(config, overrides), truth=truth
-    )
+    evaluation = ml2p.evaluate(model, responses, _settings(config, overrides), truth=truth)
     evaluation.save(out)
     print(*summary_lines(evaluation), f"Open {out / 'report.html'}", sep="\n")
 
@@ -116,7 +115,7 @@ def validate(
 ) -> None:
     """List everything that is wrong or weak in the input."""
     findings = ml2p.validate(responses, q_matrix, _settings(config, overrides))
-    print(*findings, sep="\n")
+    print(findings)
     if errors := findings.at("error"):
         raise InputError(
             f"the input cannot be fitted: see the {counted(len(errors), 'error')} above"
@@ -168,7 +167,7 @@ def init(
     from ml2p.config import configure
     from ml2p.pipeline.creation import create
 
-    print(*create(folder, configure(_settings(config, overrides)), responses, q_matrix), sep="\n")
+    print(create(folder, configure(_settings(config, overrides)), responses, q_matrix))
     print(f"Made a workspace. Next: cd {folder} && ml2p run")
 
 
@@ -223,7 +222,9 @@ def run(
 def schedule(
     cron: Annotated[str, Option(help="Such as '0 2 * * *'.")],
     timezone: str = "UTC",
-    port: Annotated[int, Option(help="For Prefect's pages. By default, any free one.")] = 0,
+    port: Annotated[
+        int, Option(min=0, max=65535, help="For Prefect's pages. By default, any free one.")
+    ] = 0,
     config: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
@@ -241,7 +242,7 @@ def schedule(
 
 
 @app.command()
-def ui(mlflow_port: int = 5000, prefect_port: int = 4200) -> None:
+def ui(mlflow_port: Port = 5000, prefect_port: Port = 4200) -> None:
     """Serve this workspace's MLflow and Prefect pages, until interrupted."""
     from ml2p.pipeline.pages import serve_pages
     from ml2p.pipeline.workspace import Workspace

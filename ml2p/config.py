@@ -23,7 +23,14 @@ from ruamel.yaml import YAML, YAMLError
 
 from ml2p.errors import InputError
 
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = BeforeValidator(_as_list)
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, PathLike) else v)]
 Activation = Literal[
     "sigmoid", "elu", "exponential", "hard_sigmoid", "linear", "relu", "selu", "softmax",
@@ -75,8 +82,8 @@ class ModelSettings(Section):
     """`tied` solves for each posterior from the decoder. `mlp` is the paper's network."""
     family: Literal["2pl", "1pl"] = "2pl"
     """`1pl` fixes the discriminations at the Q-matrix."""
-    prior_mean: Annotated[tuple[float, ...], OneOrMore] = (0.0,)
-    """The skills' mean: one number, or one a skill in the Q-matrix's order."""
+    prior_mean: Annotated[tuple[Annotated[float, Field(ge=-5, le=5)], ...], OneOrMore] = (0.0,)
+    """The skills' mean, within 5 of zero: one number, or one a skill in the Q-matrix's order."""
     hidden: Annotated[tuple[PositiveInt, ...], OneOrMore] | None = None
     """For `mlp`: the hidden layers' sizes. By default the paper's for that many skills."""
     activations: Annotated[tuple[Activation, ...], OneOrMore] = ("sigmoid",)

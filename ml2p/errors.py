@@ -1,5 +1,6 @@
 """Errors and findings that are meant for users."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -35,6 +36,16 @@ class Findings:
 
     def at(self, level: Level) -> list[str]:
         return [finding.message for finding in self if finding.level == level]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self))
+
+    def log(self) -> None:
+        """Send the warnings and notes to the `ml2p` logger."""
+        for finding in self:
+            if finding.level != "error":
+                level = logging.WARNING if finding.level == "warning" else logging.INFO
+                logging.getLogger("ml2p").log(level, "%s", finding)
 
     def stop_on_errors(self) -> None:
         if errors := self.at("error"):

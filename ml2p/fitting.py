@@ -1,6 +1,5 @@
 """Fitting in one process: `ml2p.fit`, and the steps that the pipeline shares with it."""
 
-import logging
 from dataclasses import replace
 from os import PathLike
 
@@ -14,16 +13,14 @@ from ml2p.data.q_matrix import QMatrix, read_q_matrix
 from ml2p.data.tables import Table
 from ml2p.data.validation import validated
 from ml2p.devices import choose_device
-from ml2p.errors import Findings, InputError
-from ml2p.linking import MOST_LOST, link
+from ml2p.errors import Finding, Findings, InputError
+from ml2p.linking import link
 from ml2p.model import Model
 from ml2p.stages import covariance, train
 from ml2p.storage import load
 from ml2p.ticker import Ticker
 from ml2p.training.design import Design
 from ml2p.training.share import Share
-
-log = logging.getLogger("ml2p")
 
 
 def fit(
@@ -44,10 +41,7 @@ def fit(
     reference = load(link_to) if isinstance(link_to, str | PathLike) else link_to
     q, design = read_design(q_matrix, config, findings, responses)
     answers = list(validated(responses, q, config, findings))
-    for note in findings.at("note"):
-        log.info(note)
-    for warning in findings.at("warning"):
-        log.warning(warning)
+    findings.log()
     findings.stop_on_errors()
 
     share, ticker = (
@@ -58,13 +52,8 @@ def fit(
     model = Model(q, train(share, design, start, config, ticker), config)
     if reference:
         model = link(model, reference, findings.unused)
-        if model.link and model.link.drifted_share > MOST_LOST:
-            log.warning(
-                f"the link is not sound: {model.link.drifted_share:.0%} of its items drifted"
-            )
-    for warning in model.warnings:
-        if warning not in findings.at("warning"):
-            log.warning(warning)
+    news = (text for text in model.warnings if text not in findings.at("warning"))
+    Findings(Finding("warning", text) for text in news).log()
     return model
 
 
@@ -85,11 +74,7 @@ def read_design(
 ) -> tuple[QMatrix, Design]:
     """The Q-matrix, and with it whatever else the settings fix."""
     q = read_q_matrix(q_matrix, findings)
-    if (
-        not tables.is_path(q_matrix)
-        and not tables.is_frame(q_matrix)
-        and tables.is_frame(responses)
-    ):
+    if q.by_position and tables.is_frame(responses):
         q = _named_after(responses, q, config)
     cov = None
     if config.covariance.file:
@@ -107,13 +92,13 @@ def read_design(
 
 
 def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:
-    """A Q-matrix given as an array has a row for each of a frame's item columns, in order."""
+    """A Q-matrix without item names has a row for each of a frame's item columns, in order."""
     columns = tables.as_frame(responses.head(1)).columns
     others = {*usual("person", columns), config.data.person, config.data.occasion, config.data.time}
     items = tuple(name for name in columns if name not in others and not tables.is_unnamed(name))
     if len(items) != len(q.items):
         raise InputError(
-            f"the Q-matrix array has {len(q.items)} items, and the responses have {len(items)} "
-            "columns besides the id. Give it as a frame with an item column, to match by name"
+            f"the Q-matrix has {len(q.items)} items, and the responses have {len(items)} "
+            "columns besides the id. Give it an item column, to match by name"
         )
     return replace(q, items=items)

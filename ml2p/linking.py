@@ -23,7 +23,6 @@ from ml2p.vae.draws import population_points
 FEWEST_ANCHORS = 2  # for each skill that both models have
 SIGNIFICANT = 0.007  # the p-value of a z of 2.7
 MATERIAL = 0.05  # RMS change in a response curve
-MOST_LOST = 0.2  # a link is not sound if a greater share of its items drifted
 HUBER = 1.345
 
 
@@ -112,8 +111,13 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
         torch.from_numpy(model.q.loads),
     )
     shared, is_old = earlier.same & model.estimated, earlier.skills >= 0
+    if (gone := set(reference.skills) - set(model.skills)) and not is_old.all():
+        raise LinkError(
+            f"cannot link skills {listed(model.q.skills_where((~is_old).numpy()))}: they are new, "
+            f"and {listed(sorted(gone))} are gone. If they were renamed, restore the names"
+        )
     few = is_old & (loads[shared].sum(0) < FEWEST_ANCHORS)
-    if names := model.q.skills_where((few | ~is_old.any()).numpy()):
+    if names := model.q.skills_where(few.numpy()):
         raise LinkError(
             f"cannot link skills {listed(names)}: each needs "
             f"{FEWEST_ANCHORS} items that both models estimated, with unchanged names and skills"
@@ -138,7 +142,11 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
         if drifted.equal(~kept):
             break
 
-    carried = earlier.same & ~model.estimated
+    # An item that cannot be estimated keeps its parameters, unless its answers contradict them.
+    tally, unfitted = model.estimate.tally, earlier.same & ~model.estimated
+    gap, p_value = _uniform_answers(earlier.items, tally, cohort)
+    broken = unfitted & (p_value < SIGNIFICANT) & (gap >= MATERIAL)
+    carried = unfitted & ~broken & (tally.originals == torch.arange(len(broken)))
     items = fitted.moved(stretch, shift)
     for mine, theirs in zip(items, earlier.items, strict=True):
         mine[carried] = theirs[carried]
@@ -156,8 +164,9 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     )
     blank = torch.full_like(items.b, torch.nan)
     record = Link(
-        mean, cov, earlier.items.b.where(shared, blank), blank.masked_scatter(shared, movement),
-        torch.zeros_like(shared).masked_scatter(shared, drifted), carried,
+        mean, cov, earlier.items.b.where(shared, blank),
+        gap.where(broken, blank).masked_scatter(shared, movement),
+        broken.masked_scatter(shared, drifted), carried,
     )  # fmt: skip
     return replace(model, estimate=estimate, link=record)
 
@@ -237,6 +246,15 @@ def _p_values(new: Items, old: Items) -> Tensor:
     squares = ((new.a - old.a) ** 2 / var_a).where(var_a > 0, 0).sum(1)
     squares += (new.b - old.b) ** 2 / (new.var_b + old.var_b)
     return torch.special.gammaincc(((var_a > 0).sum(1) + 1).double() / 2, squares / 2)
+
+
+def _uniform_answers(old: Items, tally: Tally, cohort: Decoder) -> tuple[Tensor, Tensor]:
+    """For items whose answers are all right or all wrong: how far that is from the expected
+    proportion, and its probability. For the others, 0 and 1."""
+    p = (population_points(cohort, 512) @ old.a.T - old.b).sigmoid().mean(0)
+    wrong, right = tally.counts.T
+    gap = torch.where(wrong == 0, 1 - p, p) * (wrong * right == 0)
+    return gap, (1 - gap) ** (wrong + right)
 
 
 def _movement(new: Items, old: Items, prior: Decoder) -> Tensor:

@@ -1,6 +1,5 @@
 """The fitted model that users hold: names, tables and scores."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -25,9 +24,8 @@ from ml2p.ticker import Ticker
 from ml2p.training.progress import Estimate
 from ml2p.vae.answers import MISSING, Answers
 
+MOST_LOST = 0.2  # a link is not sound if a greater share of its items drifted
 NEARLY_SINGULAR = 0.005  # the correlation matrix's smallest eigenvalue
-
-log = logging.getLogger("ml2p")
 
 
 @dataclass(frozen=True)
@@ -133,8 +131,16 @@ class Model:
             found.append(not_identified(weak))
         if self.smallest_eigenvalue < NEARLY_SINGULAR:
             found.append("the correlations are nearly singular: the data support fewer skills")
+        if self.link:
+            anchored = self.q.loads[self.link.earlier_b.isfinite().numpy()].any(0)
+            if new := self.q.skills_where(~anchored):
+                found.append(f"new skills, which start their own scale: {listed(new)}")
         if self.link and (drifted := self.q.items_where(self.link.drifted.numpy())):
             found.append(f"{counted(len(drifted), 'item')} drifted: {listed(drifted)}")
+        if self.link and self.link.drifted_share > MOST_LOST:
+            found.append(
+                f"the link is not sound: {self.link.drifted_share:.0%} of its items drifted"
+            )
         return found
 
     def __repr__(self) -> str:
@@ -197,8 +203,7 @@ class Model:
         findings.stop_on_errors()
         if not tables:
             raise InputError("the responses hold no persons")
-        for warning in findings.at("warning"):
-            log.warning(warning)
+        findings.log()
         return reader.as_given(pl.concat(tables))
 
     def save(self, folder: str | PathLike[str]) -> None:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ml2p.evaluation.likelihood import TOLERANCE, likelihood_draws, logliks
-from ml2p.linking import MOST_LOST, align
-from ml2p.model import NEARLY_SINGULAR, Model
+from ml2p.linking import align
+from ml2p.model import MOST_LOST, NEARLY_SINGULAR, Model
 from ml2p.vae.answers import Answers
 from ml2p.vae.blocks import blocks
 from ml2p.vae.decoder import Decoder
@@ -59,8 +59,11 @@ def checks_against(
     limits, share = model.config.promotion, model.link.drifted_share
     shared = int(model.link.movement.isfinite().sum())
     gain, shift = _paired(champion, model, held_out)
-    enough = len(gain) >= FEWEST_HELD_OUT
-    z = float(gain.mean() / (gain.std() / len(gain) ** 0.5 + 1e-6)) if enough else torch.nan
+    if len(gain) < FEWEST_HELD_OUT:
+        return [
+            Check("comparison", False, f"{len(gain)} held-out persons, at least {FEWEST_HELD_OUT}")
+        ]
+    z = float(gain.mean() / (gain.std() / len(gain) ** 0.5 + 1e-6))
     # Answers that were scrambled on their way here show as aberrant persons, even when they are
     # too few to move the items.
     both = champion_metrics, metrics
@@ -86,7 +89,7 @@ def checks_against(
         ),
         Check(
             "scores",
-            enough and shift <= limits.max_score_shift,
+            shift <= limits.max_score_shift,
             f"their scores moved by {shift:.3f} (RMS), at most {limits.max_score_shift:g}",
         ),
         Check(

@@ -1,5 +1,8 @@
 """The registered model's entry point. MLflow imports it by name, so nothing is pickled."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
@@ -12,7 +15,12 @@ class Predictor:
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    def predict(self, responses: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, responses: Any) -> pd.DataFrame:
+        """From a frame or an array, or from JSON's columns or records. Never from a path."""
+        if isinstance(responses, dict | list):
+            responses = pd.DataFrame(responses)
+        if not isinstance(responses, pd.DataFrame | np.ndarray):
+            raise MlflowException.invalid_parameter_value("send the responses as a table")
         try:
             return self.model.score(responses).to_pandas()
         except InputError as error:

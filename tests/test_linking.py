@@ -135,3 +135,15 @@ def test_a_warm_start_ends_at_the_same_estimates(bank):
         for on in (False, True)
     )
     assert 0 < difference(cold, warm) < 0.1
+
+
+def test_a_renamed_skill_is_not_silently_given_a_new_scale(bank):
+    truth, _, reference = bank
+    with pytest.raises(LinkError, match="S03: they are new, and s03 are gone"):
+        ml2p.fit(cohort(truth, 1, 500), truth.q.frame().rename({"s03": "S03"}), link_to=reference)
+
+
+def test_an_item_that_everyone_now_gets_wrong_has_drifted(bank):
+    truth, _, reference = bank
+    model = ml2p.fit(cohort(truth, 1).with_columns(i001=0), truth.q.frame(), link_to=reference)
+    assert model.items.select("status", "drifted", "b").row(0) == ("all wrong", True, None)

@@ -125,7 +125,7 @@ class Packer:
         if count := self._repeats["by_time"]:
             columns = listed(sorted(self.source.time_columns))
             add(
-                "note",
+                "warning" if policy == "auto" else "note",
                 f"{counted(count, 'conflicting repeat')}: kept the {which} by column {columns}",
             )
         if (count := self._repeats["by_order"]) and policy != "auto":

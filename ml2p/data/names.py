@@ -26,10 +26,13 @@ def clean(name: object) -> str:
 
 
 def usual(role: str, columns: Iterable[str]) -> list[str]:
-    """The columns with a usual name for a role. The role's own name wins outright."""
+    """The columns with a usual name for a role. The role's own name wins, except that a
+    `response` beside a `correct` may well be the option that was chosen."""
     keys = {column: re.sub(r"[\s_.-]", "", column.casefold()) for column in columns}
     wanted = {name.replace("_", "") for name in USUAL[role]}
     found = [column for column, key in keys.items() if key in wanted]
+    if role == "response" and any(keys[column].endswith("correct") for column in found):
+        return found
     return [column for column in found if keys[column] == role] or found
 
 

@@ -1,13 +1,14 @@
 """The Q-matrix: which skills each item measures."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from ml2p.data.names import clean, repeated, usual
-from ml2p.data.tables import Table, is_frame, is_path, is_unnamed, read_small
+from ml2p.data.tables import Table, as_array, is_frame, is_path, is_unnamed, read_small
 from ml2p.errors import Findings, InputError, listed
 
 MOST_ITEMS, MOST_SKILLS = 100_000, 150
@@ -21,6 +22,7 @@ class QMatrix:
     items: tuple[str, ...]
     skills: tuple[str, ...]
     loads: NDArray[np.bool_]  # [items, skills]
+    by_position: bool = False  # it came without item names, so its rows stand for columns in order
 
     def frame(self) -> pl.DataFrame:
         marks = pl.DataFrame(self.loads.astype(np.int8), schema=list(self.skills), orient="row")
@@ -47,25 +49,24 @@ def read_q_matrix(table: Table, findings: Findings) -> QMatrix:
             table, lambda name: bool(usual("item", [name]) + usual("skill", [name])), findings
         )
     else:
-        array = np.asarray(table)
+        array = as_array(table)
         if array.ndim != 2:
             raise InputError(f"{label} must have two dimensions, not {array.ndim}")
         array = array.T if len(array) < len(array.T) else array
         frame = pl.DataFrame(array, list(numbered("s", len(array.T))), orient="row").cast(pl.String)
-        frame = frame.with_columns(item=pl.Series(numbered("i", len(array))))
     if frame.is_empty():
         raise InputError(f"{label} has no items")
+    marks = {column.name: _marks(column) for column in frame}
+    flags = [name for name, column in marks.items() if not column.has_nulls()]
+    by_position = not is_path(table) and len(flags) == frame.width <= frame.height
+    if by_position:
+        frame = frame.with_columns(item=pl.Series(numbered("i", frame.height)))
     item, skill = usual("item", frame.columns)[:1], usual("skill", frame.columns)[:1]
-    is_list = (
-        item
-        and skill
-        and (_marks(frame[skill[0]]).has_nulls() or frame[item[0]].is_duplicated().any())
-    )
-    q = (
-        _from_pairs(frame, item[0], skill[0], label)
-        if is_list
-        else _from_grid(frame, label, findings)
-    )
+    flags = [name for name in flags if name not in item + skill]
+    if item and skill and len(flags) < 2 and frame[skill[0]].ne_missing("0").all():
+        q = _from_pairs(frame, item[0], skill[0], [marks[name] for name in flags], label)
+    else:
+        q = replace(_from_grid(frame, label, findings), by_position=by_position)
     _check(q, label, findings)
     return q
 
@@ -93,13 +94,15 @@ def _within_limits(items: int, skills: int, label: str) -> None:
         )
 
 
-def _from_pairs(frame: pl.DataFrame, item: str, skill: str, label: str) -> QMatrix:
+def _from_pairs(
+    frame: pl.DataFrame, item: str, skill: str, flags: list[pl.Series], label: str
+) -> QMatrix:
     pairs = _names(frame[item], label), _names(frame[skill], label)
     items, skills = ({name: i for i, name in enumerate(dict.fromkeys(names))} for names in pairs)
     _within_limits(len(items), len(skills), label)
-    flags = [m for column in frame.drop(item, skill) if not (m := _marks(column)).has_nulls()]
-    if len(flags) > 1:
-        raise InputError(f"{label}: which column marks the pairs: {listed(f.name for f in flags)}?")
+    for name in skills:
+        if len(parts := re.split(r"\s*[,;|]\s*", name)) > 1 and any(p in skills for p in parts):
+            raise InputError(f"{label}: {name!r} looks like several skills. Give each its own row")
     loads = np.zeros((len(items), len(skills)), dtype=bool)
     cells = [items[name] for name in pairs[0]], [skills[name] for name in pairs[1]]
     np.logical_or.at(loads, cells, flags[0].to_numpy() == 1 if flags else True)
@@ -140,9 +143,10 @@ def _from_grid(frame: pl.DataFrame, label: str, findings: Findings) -> QMatrix:
 
 
 def _is_prose(cells: pl.Series) -> bool:
-    return bool(
-        cells.drop_nulls().str.contains(r"\pL.*\pL").all(ignore_nulls=True)
-        and _marks(cells).has_nulls()
+    """Words or labels. One letter throughout is rather an unknown mark."""
+    texts = cells.drop_nulls().unique()
+    return (
+        len("".join(texts)) > 1 and texts.str.contains(r"\pL").all() and _marks(cells).has_nulls()
     )
 
 

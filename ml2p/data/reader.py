@@ -66,7 +66,7 @@ class Reader:
             array = (
                 np.ma.filled(np.ma.asarray(responses, float), np.nan)
                 if np.ma.isMaskedArray(responses)
-                else np.asarray(responses)
+                else tables.as_array(responses)
             )
             if array.ndim != 2 or array.shape[1] != len(self.items):
                 raise InputError(
@@ -79,7 +79,7 @@ class Reader:
             yield self._rows.convert(batch, IN_MEMORY)
 
     def _from_files(self, files: list[File]) -> Iterator[pl.DataFrame]:
-        self._rows.row_names_are_ids = len(files) == 1  # row numbers start again in each file
+        self._rows.is_one_table = len(files) == 1
         ticker = Ticker()
         digests: dict[bytes, str] = {}
         for number, file in enumerate(files, 1):

@@ -4,6 +4,8 @@ Every row has `person`, `occasion`, `time`, `file` and `order`, its place in the
 add `answers`, an array over all the items. Long rows add `item`, a position, and `value`.
 """
 
+import json
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from ml2p.config import DataSettings
 from ml2p.data.names import USUAL, Index, clean, repeated, usual
 from ml2p.data.tables import is_unnamed
-from ml2p.data.values import INVALID, answer_codes, instants, labels
+from ml2p.data.values import INVALID, answer_codes, instants, is_plain, labels
 from ml2p.errors import Findings, InputError, counted, listed
 from ml2p.vae.answers import MISSING
 
@@ -43,7 +45,7 @@ class Normaliser:
     ) -> None:
         self.items, self.index, self.settings = items, Index(items), settings
         self.findings, self.optional = findings, optional  # roles whose named column may be absent
-        self.row_names_are_ids = True
+        self.is_one_table = True
         self.files: list[str] = []
         self.id_types: dict[pl.DataType | None, str] = {}  # and a file of each. None: no ids
         self.time_columns: set[str] = set()
@@ -77,16 +79,22 @@ class Normaliser:
                 f"data needs columns for person, item and response. It has {listed(others)}. "
                 "Name them with data.person, data.item and data.response"
             )
-        if not roles["person"] and self.row_names_are_ids and is_unnamed(frame.columns[0]):
-            names = labels(frame[:, 0])
-            roles["person"] = (
-                frame.columns[0] if not names.has_nulls() and names.is_unique().all() else None
-            )
+        if not roles["person"] and is_unnamed(frame.columns[0]) and self._are_ids(frame[:, 0]):
+            roles["person"] = frame.columns[0]
         rows, frame = self._rows_of(frame, roles, file)
+        unused = [frame[name] for name in others if name not in roles.values()]
+        self._note_unused(unused, bool(wide), bool(roles["person"]))
         if wide:
-            self._note_unused(frame.select(name for name in others if name not in roles.values()))
             return self._wide(rows, frame[wide], file)
         return self._long(rows, frame[roles["item"] or ""], frame[[roles["response"] or ""]], file)
+
+    def _are_ids(self, row_names: pl.Series) -> bool:
+        """Row numbers start again in each file, so they serve only if there is one."""
+        names = labels(row_names)
+        numbers = names.str.contains(r"^\d+$").all()
+        return (
+            not names.has_nulls() and names.is_unique().all() and (self.is_one_table or not numbers)
+        )
 
     def _column(self, role: str, columns: list[str], file: str) -> str | None:
         if name := getattr(self.settings, role):
@@ -110,10 +118,8 @@ class Normaliser:
         """The columns that wide and long rows share, and the frame without its empty rows."""
         person, occasion, time = roles["person"], roles["occasion"], roles["time"]
         if person and (unnamed := labels(frame[person]).is_null()).any():
-            filled = pl.any_horizontal(
-                pl.all().cast(pl.String).str.strip_chars().fill_null("") != ""
-            )
-            if count := frame.filter(unnamed).filter(filled).height:
+            filled = pl.any_horizontal(labels(c).is_not_null() for c in frame if is_plain(c.dtype))
+            if count := frame.filter(unnamed & filled).height:
                 self.findings.add(
                     "error", f"{file}: {counted(count, 'row')} with no id in column {person}"
                 )
@@ -175,12 +181,18 @@ class Normaliser:
         ):
             self._invalid[file, item, cell] += count
 
-    def _note_unused(self, frame: pl.DataFrame) -> None:
-        codes = answer_codes(frame, self.settings.missing)
-        like_items = (codes != INVALID).all(0) & (codes >= 0).any(0)
-        for name, like in zip(frame.columns, like_items, strict=True):
-            if like or not is_unnamed(name):
-                self._unused[name] = like or self._unused.get(name, False)
+    def _note_unused(self, columns: list[pl.Series], wide: bool, has_ids: bool) -> None:
+        for column in columns:
+            like_item = like_id = False
+            if wide and is_plain(column.dtype):
+                codes = answer_codes(column.to_frame(), self.settings.missing)
+                like_item = bool((codes != INVALID).all() and (codes >= 0).any())
+                like_id = not (has_ids or like_item or column.dtype.is_float())
+            if like_id and column.is_unique().all():
+                warning = f"persons are numbered, though {column.name} could be their id"
+                self.findings.add("warning", f"{warning}. Set data.person")
+            if like_item or not is_unnamed(column.name):
+                self._unused[column.name] = like_item or self._unused.get(column.name, False)
 
     def report(self) -> None:
         """Add the counts to the findings, once every batch is in."""
@@ -190,12 +202,13 @@ class Normaliser:
         for (file, item, cell), count in self._invalid.items():
             by_file.setdefault(file, []).append(f"{cell[:40]!r} at item {item} ({count:,}x)")
         for file, cells in by_file.items():
-            code = next(cell for name, _, cell in self._invalid if name == file)
+            code = next(cell for name, _, cell in self._invalid if name == file)[:40]
+            code = code if re.fullmatch(r"[\w.-]+", code) and code != "-" else json.dumps(code)
             add(
                 "error",
                 f"{file}: values that are neither 0, 1 nor missing: {listed(cells)}. Score them "
                 f"as 0 or 1, or declare codes for 'not answered': "
-                f"--set 'data.missing=[{code[:40]}]'",
+                f"--set 'data.missing=[{code}]'",
             )
         if None in self.id_types and len(self.id_types) > 1:
             add("error", f"{self.id_types[None]} has no column of person ids, and other files do")

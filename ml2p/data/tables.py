@@ -13,6 +13,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ml2p.data.files import File, locate
 from ml2p.data.names import clean, repeated
@@ -50,10 +51,18 @@ def is_frame(table: Table) -> bool:
     return isinstance(table, (pl.DataFrame, pl.LazyFrame, pandas.DataFrame if pandas else ()))
 
 
+def as_array(table: Table) -> NDArray[Any]:
+    try:
+        return np.asarray(table)
+    except ValueError:
+        raise InputError("the rows of an array must all have the same length") from None
+
+
 def _from_pandas(column: Any) -> pl.Series:
+    column = column.sparse.to_dense() if hasattr(column, "sparse") else column
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
-    return pl.Series(column.astype("string") if column.dtype == object else column)
+    return pl.Series(column.astype("string") if column.dtype.kind == "O" else column)
 
 
 def read_small(table: Table, known: Known, findings: Findings) -> pl.DataFrame:
@@ -143,14 +152,28 @@ def _text(file: File, known: Known) -> Iterator[pl.DataFrame]:
         delimiter = (dialect and dialect.delimiter) or ","
         rows = csv.reader(lines, delimiter=delimiter)
         head, ends = zip(*[(row, rows.line_num) for row in rows] or [([], 0)], strict=True)
+        if (
+            len(head[0]) > 1
+            and {len(row) for row in head[1:]} == {len(head[0]) + 1}
+            and any(row[-1] for row in head[1:])
+        ):
+            head[0].insert(0, "")  # R's write.table gives the row names no heading
         position = _header_row(head, known)
-        header, start = head[position], (0, *ends)[position]  # a row may span lines
+        header = head[position]
+        if (
+            not any(cell.strip() for row in head[position + 1 :] for cell in row)
+            and len(lines) < HEAD_ROWS
+        ):
+            yield _named(
+                pl.DataFrame(schema=dict.fromkeys(_numbers(len(header)), pl.String)), header
+            )
+            return
         stream.seek(0)
         reader = arrow_csv.open_csv(
             stream,
             arrow_csv.ReadOptions(
                 encoding=decoded.encoding,
-                skip_rows=start,
+                skip_rows=ends[position],
                 column_names=_numbers(len(header)),
                 block_size=2 * BATCH_CELLS,
             ),
@@ -165,8 +188,8 @@ def _text(file: File, known: Known) -> Iterator[pl.DataFrame]:
                 column_types=dict.fromkeys(_numbers(len(header)), pa.string())
             ),
         )
-        for number, batch in enumerate(reader):
-            yield _named(pl.DataFrame(batch)[number == 0 :], header)
+        for batch in reader:
+            yield _named(pl.DataFrame(batch), header)
 
 
 def _workbook(file: File, known: Known, findings: Findings) -> pl.DataFrame:

@@ -17,6 +17,11 @@ WORDS = {
 }
 
 
+def is_plain(dtype: pl.DataType) -> bool:
+    """Whether a column could hold answers."""
+    return not (dtype.is_nested() or dtype.is_temporal() or dtype in (pl.Binary, pl.Object))
+
+
 def _number(text: str) -> float:
     """A cell's number: NaN if it is blank, and infinite if it is other text."""
     text = text.strip().casefold().replace("\N{MINUS SIGN}", "-")
@@ -72,9 +77,9 @@ def instants(column: pl.Series) -> pl.Series:
     """Times as numbers, null where unreadable. Text must be ISO 8601, which is unambiguous."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("us") / 1e6
-    if column.dtype != pl.String:
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
         return column.to_physical().cast(pl.Float64).fill_nan(None)
-    text = column.str.strip_chars()
+    text = column.cast(pl.String).str.strip_chars()
     numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
     if not numbers.has_nulls():
         return numbers

@@ -63,6 +63,7 @@ class ItemFit:
         chi_square = (gap / variance).where(enough, 0).sum(1)
         p_value = torch.special.gammaincc(enough.sum(1).double() / 2, chi_square / 2)
         rest = (xy / n - mean_x * p) / ((xx / n - mean_x**2) * p * (1 - p)).sqrt()
+        rest = rest.where((p > 0) & (p < 1), torch.nan)
         return {
             "answers": n,
             "p_correct": p,

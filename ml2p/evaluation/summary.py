@@ -23,6 +23,7 @@ from ml2p.evaluation.persons import PersonSums
 from ml2p.evaluation.prediction import HiddenAnswers
 from ml2p.model import Model
 from ml2p.outputs import Folder, write_table
+from ml2p.storage import load
 from ml2p.ticker import Ticker
 from ml2p.vae.answers import MISSING, Answers
 from ml2p.vae.blocks import blocks
@@ -55,13 +56,14 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model,
+    model: Model | str | PathLike[str],
     responses: Table,
     config: Settings = None,
     *,
     truth: str | PathLike[str] | None = None,
 ) -> Evaluation:
     """How well a model fits these responses. `truth` is a folder as `simulate` writes it."""
+    model = model if isinstance(model, Model) else load(model)
     config, findings = model.settings(config), Findings()
 
     def answers() -> Iterator[Answers]:
@@ -193,7 +195,10 @@ def _item_table(
     for first, second, q3, _ in reversed(dependent):
         worst_q3[[first, second]] = q3
         partners[first], partners[second] = model.q.items[second], model.q.items[first]
-    columns = {name: x.numpy() for name, x in (statistics | numbers | {"q3": worst_q3}).items()}
+    columns = {
+        name: x.where(x.isfinite(), torch.nan).numpy()
+        for name, x in (statistics | numbers | {"q3": worst_q3}).items()
+    }
     table = pl.DataFrame({"item": model.q.items, **columns}, nan_to_null=True).cast(
         {"answers": pl.Int64}
     )

@@ -1,13 +1,11 @@
 """An evaluation in plain words."""
 
-import math
-from collections import defaultdict
-
 from ml2p.errors import counted, listed
 from ml2p.evaluation.summary import Evaluation
 
 GOOD_SRMSR, FAIR_SRMSR = 0.05, 0.08
 RELIABLE = 0.7
+FEWEST_PERSONS = 100
 
 
 def headline(evaluation: Evaluation) -> tuple[str, str]:
@@ -18,6 +16,8 @@ def headline(evaluation: Evaluation) -> tuple[str, str]:
     srmsr = max(metrics.get("srmsr", 0) ** 2 - metrics.get("srmsr_by_chance", 0) ** 2, 0) ** 0.5
     if not model.converged:
         return "poor", "Do not use these estimates: the fit did not converge."
+    if metrics["persons"] < FEWEST_PERSONS:
+        return "fair", f"Too few persons ({metrics['persons']}) to judge the fit."
     if metrics.get("log_loss", 0) >= metrics.get("baseline_log_loss", 1):
         return "poor", "The model predicts answers no better than the items' averages do."
     if srmsr > FAIR_SRMSR or flagged > len(model.q.items) / 4:
@@ -47,15 +47,14 @@ def cautions(evaluation: Evaluation) -> list[str]:
 def summary_lines(evaluation: Evaluation) -> list[str]:
     """For a terminal or a log."""
     metrics, flagged = evaluation.metrics, evaluation.item_fit.filter("flagged")
-    figures = (
-        "log-loss {log_loss:.3f} (item means {baseline_log_loss:.3f}), "
-        "AUC {auc:.3f}, SRMSR {srmsr:.3f}"
-    )
-    lines = [
-        f"{evaluation.model}.",
-        headline(evaluation)[1],
-        figures.format_map(defaultdict(lambda: math.nan, metrics)),
-    ]
+    names = {
+        "log_loss": "log-loss",
+        "baseline_log_loss": "by item means",
+        "auc": "AUC",
+        "srmsr": "SRMSR",
+    }
+    figures = ", ".join(f"{names[key]} {metrics[key]:.3f}" for key in names if key in metrics)
+    lines = [f"{evaluation.model}.", headline(evaluation)[1], figures]
     if flagged.height:
         lines.append(
             "Flagged: "

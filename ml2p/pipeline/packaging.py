@@ -48,16 +48,9 @@ def log_model(model: Model) -> ModelInfo:
 
 
 def _signature(model: Model) -> ModelSignature:
-    person = ColSpec("string", "person", required=False)
-    answers = [
-        ColSpec("double", item, required=False) for item in model.q.items if item != "person"
-    ]
+    """Of the output alone, so that input reaches ml2p's reader as it was sent. Given input columns,
+    MLflow would refuse integer answers, and silently drop any column that is spelt differently."""
     scores = [ColSpec("double", f"{kind}_{s}") for kind in ("theta", "se") for s in model.skills]
-    signature = ModelSignature(
-        Schema([person, *answers]),
-        Schema([ColSpec("string", "person"), *scores, ColSpec("long", "answered")]),
+    return ModelSignature(
+        outputs=Schema([ColSpec("string", "person"), *scores, ColSpec("long", "answered")])
     )
-    # This tells MLflow that the model checks its own input. MLflow's checks would refuse integer
-    # answers and ids, and silently drop long data and any column that is spelt differently.
-    signature._is_signature_from_type_hint = True
-    return signature

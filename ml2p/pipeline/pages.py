@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ def serve_pages(workspace: Workspace, mlflow_port: int, prefect_port: int) -> No
             tracking_uri(workspace),
         )
         if not mlflow.startswith("http"):
+            socket.create_server(("127.0.0.1", mlflow_port)).close()  # fails if it is taken
             command = [
                 "mlflow",
                 "server",

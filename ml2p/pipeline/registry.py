@@ -152,9 +152,12 @@ class Registry:
             if champion is None or not champion.tags.get("replaced"):
                 raise InputError("there is no earlier champion to go back to")
             previous = self.version(int(champion.tags["replaced"])).number
-            self._tag(previous, {"pinned": "true"})
+            self._tag(previous, {"pinned": "true", "verdict": "restored"})
             self._set_alias("champion", previous)
-            self._tag(champion.number, _signed("rolled_back", reason) | {"verdict": "rolled back"})
+            self._tag(
+                champion.number,
+                _signed("rolled_back", reason) | {"verdict": "rolled back", "replaced": ""},
+            )
             return previous
 
     def _crown(self, number: int, tags: dict[str, str]) -> None:

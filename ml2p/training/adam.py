@@ -74,8 +74,10 @@ def train_network(
     optimiser = torch.optim.Adam(
         [p for p in model.parameters() if p.requires_grad], betas=(0.9, 0.99), fused=True
     )
+    monitor = _Monitor(share, model)
+    untrained = monitor.loss()
     losses = _restore(model, optimiser, resume) if resume else []
-    monitor, parallel = _Monitor(share, model), share.team.parallel(model)
+    parallel = share.team.parallel(model)
     epoch, skills = steps_an_epoch(share, recipe.batch_size), len(start.cov)
     length = epoch if recipe.epochs else max(ROUND, epoch)
     stream = batches(share, recipe.batch_size, len(losses) * length)
@@ -106,6 +108,7 @@ def train_network(
         share, parameters, parameters.start, Effort.for_errors(share, parameters.size)
     )
     converged = _plateaus(losses, skills) > (0 if recipe.epochs else FALLS)
+    converged &= losses[-1] < untrained + PLATEAU * skills  # a collapsed network is flat too
     model.network.patterns = monitor.common_patterns()
     return Estimate(
         decoder,

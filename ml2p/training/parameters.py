@@ -8,8 +8,8 @@ from torch import Tensor
 from ml2p.training.design import Design
 from ml2p.vae.decoder import Decoder
 
-# a ~ N(centre, 2^2) with centre ~ N(1, 2^2); b ~ N(0, 5^2); ln det cov is added too. A fixed centre
-# would pull every a the same way, and on a long test those pulls add up and distort the scale.
+# a ~ N(centre, 2^2) with centre ~ N(1, 2^2); b ~ N(a . mean, 5^2); and ln det cov is added. A fixed
+# centre would pull every a the same way, and on a long test those pulls distort the scale.
 A_SD, B_SD = 2.0, 5.0
 
 
@@ -52,10 +52,13 @@ class Parameters:
         return gradient
 
     def prior_gradient(self, decoder: Decoder) -> Tensor:
-        items = self.vector(decoder)[: self.n_item]
-        centre = (items[self.is_a].sum() + 1) / (self.is_a.sum() + 1)
-        by_cov = decoder.precision[self.row, self.col] * self.copies
-        return torch.cat([(centre * self.is_a - items) * self.item_precision, by_cov])
+        a = decoder.a[self.free_items[:, :-1]]
+        centre = (a.sum() + 1) / (len(a) + 1)
+        by_b = (decoder.a @ decoder.mean - decoder.b) / B_SD**2
+        by_a = (centre - decoder.a) / A_SD**2 - by_b.outer(decoder.mean)
+        gradient = self.pack(torch.column_stack([by_a, by_b]), decoder.precision)
+        gradient[self.n_item :] *= self.copies
+        return gradient
 
     def barrier(self, decoder: Decoder) -> Tensor:
         """The curvature of -ln det cov in the free covariances."""

@@ -41,7 +41,10 @@ class Convergence:
         if self.converged:
             return f"converged in {length}"
         if not tied:
-            return f"NOT converged after {length}. Raise train.epochs or train.max_passes"
+            return (
+                f"NOT converged after {length}. Raise train.epochs or train.max_passes, "
+                "or lower train.learning_rate"
+            )
         return (
             f"NOT converged after {length}, {self.curve[-1]:.2f} standard errors from the optimum. "
             "Raise train.max_passes, or use a Q-matrix with fewer, distinct skills"

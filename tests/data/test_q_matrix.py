@@ -33,6 +33,8 @@ def read(source, folder=None):
         "skill,q1,q2,q3\nadd,1,0,1\nsub,0,1,1\n",
         "item,skill\nq1,add\nq2,sub\nq3,add\nq3,sub\n",
         "item_id,skill,loads\nq1,add,1\nq1,sub,0\nq2,sub,1\nq3,add,1\nq3,sub,1\n",
+        "item,dimension,add,sub\nq1,A,1,0\nq2,B,0,1\nq3,A,1,1\n",
+        "add\tsub\nq1\t1\t0\nq2\t0\t1\nq3\t1\t1\n",
         "add,wording,item,sub\n1,Two plus two,q1,0\n0,Five less one,q2,1\n1,Both of them,q3,1\n",
     ],
 )
@@ -58,6 +60,7 @@ def test_other_containers(tmp_path):
 
 def test_arrays_and_frames_mix_by_position(small):
     truth, responses, model = small
+    assert ml2p.fit(responses, truth.q.frame().drop("item").to_pandas()).items.equals(model.items)
     named = responses.rename({"i001": "first"})
     assert ml2p.fit(named, truth.q.loads).items["b"].equals(model.items["b"])
     assert ml2p.fit(named.drop("person").to_numpy(), truth.q.loads).items[
@@ -74,6 +77,7 @@ def test_arrays_and_frames_mix_by_position(small):
         ("item,a,b\nq1,1,0\nq1,0,1\n", "more than once: q1"),
         ("item,a,a\nq1,1,0\nq2,0,1\n", "more than one column is named a"),
         ("item,a,b\nq1,2,0\nq2,0,1\n", "'2' at q1, a"),
+        ('item,skill\nq1,a\nq2,b\nq3,"a, b"\n', "looks like several skills"),
         ("a,b\n1,0\n0,1\n1,1\n", "needs a column named item"),
         (
             "item,skill\n" + "".join(f"q{i},s{i}\n" for i in range(151)),

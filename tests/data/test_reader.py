@@ -57,6 +57,7 @@ def write(path, content):
         "Results, spring term\n\n" + CSV + ",,,\n  \n",
         "Student ID,Q1,Q2,É3\n007,TRUE,false,1.0\n7,0.0,NA,correct\nb,NaN,1,wrong\n",
         '"","q1","q2","é3"\n"007",1,0,1\n"7",0,NA,1\n"b",NA,1,0\n',
+        'q1\tq2\té3\n"007"\t1\t0\t1\n"7"\t0\tNA\t1\n"b"\tNA\t1\t0\n',
         'Term\n"school\nname",id,q1,q2,é3\nx,007,1,0,1\nx,7,0,,1\nx,b,,1,0\n',
         "user_id,item_id,correct\n007,q1,1\n007,q2,0\n7,q1,0\nb,q2,1\nb,é3,0\n7,é3,1\n007,é3,1\n",
     ],
@@ -197,6 +198,7 @@ ATTEMPTS = pl.DataFrame(
     [
         [10, 9, 11],
         ["10", "9", "11"],
+        pl.Series(["2026-02-01", "2026-01-01", "2026-03-01"], dtype=pl.Categorical),
         ["2026-01-02T09:00Z", "2026-01-02 10:00+02:00", "2026-01-03"],
         [datetime.date(2026, 1, day) for day in (2, 1, 3)],
     ],
@@ -236,3 +238,17 @@ def test_every_broken_file_is_named(tmp_path):
         "anonymous.csv: 1 row with no id",
     ):
         assert message in str(raised.value)
+
+
+def test_unused_columns_may_be_of_any_type():
+    odd = {"took": pd.Timedelta("3min"), "term": pd.Period("2026"), "band": pd.cut([1, 2, 3], 2)}
+    assert read(WIDE.to_pandas().assign(**odd, tags=[[1], [], [2]]))[0] == EXPECTED
+    assert read(WIDE.with_columns(tags=pl.lit([1]), raw=pl.lit(b"\xff")))[0] == EXPECTED
+
+
+def test_a_column_that_could_be_the_id_or_the_answer_is_not_passed_over_in_silence():
+    assert (
+        "warning: persons are numbered, though IDSTUD" in read(WIDE.rename({"person": "IDSTUD"}))[1]
+    )
+    with pytest.raises(InputError, match="correct, response could each be the response"):
+        read(long(WIDE).with_columns(correct=1))

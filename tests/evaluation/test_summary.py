@@ -130,3 +130,11 @@ def test_errors_against_the_truth(tmp_path):
     assert metrics["theta_correlation"] == pytest.approx(
         np.corrcoef(scores.ravel(), theta.ravel())[0, 1]
     )
+
+
+@pytest.mark.parametrize("persons", [1, 5, 1000])
+def test_degenerate_responses_still_get_a_report(small, persons, tmp_path):
+    _, responses, model = small
+    ml2p.evaluate(model, responses[:persons].with_columns(i003=1)).save(tmp_path)
+    assert ("Too few persons" in (tmp_path / "report.html").read_text()) == (persons < 100)
+    assert pl.read_csv(tmp_path / "item_fit.csv")[2, "rest_correlation"] is None

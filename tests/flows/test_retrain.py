@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+import requests
 from mlflow import MlflowClient
 
 import ml2p
@@ -85,8 +87,14 @@ def family(workspace):
 
 
 def test_a_first_run_makes_a_champion_on_loopback_alone(workspace):
+    remote = workspace.parent / "remote"
+    remote.write_text("a file where a folder should be, until the push has failed once")
+    with (workspace / ".dvc/config").open("a") as config:
+        config.write(f"    remote = store\n['remote \"store\"']\n    url = {remote}\n")
     process, addresses = start(workspace, "run", "--json"), set()
     while process.poll() is None:
+        if log(workspace).count("... register") > 1 and remote.is_file():
+            remote.unlink()
         pids = {p.pid for p in family(workspace)}
         addresses |= {
             a.ip for c in psutil.net_connections() if c.pid in pids for a in (c.laddr, c.raddr) if a
@@ -101,6 +109,7 @@ def test_a_first_run_makes_a_champion_on_loopback_alone(workspace):
 
     outcome = json.loads(process.stdout.read())
     assert (outcome["version"], outcome["promoted"], outcome["skipped"]) == (1, True, False)
+    assert list(remote.rglob(outcome["data_hash"][2:]))
     assert outcome["data_hash"] in (workspace / "data.dvc").read_text()
     assert aliases(workspace) == {"champion": 1, "challenger": 1}
     tasks = {
@@ -129,7 +138,7 @@ def test_the_version_has_its_lineage_and_nothing_about_any_person(workspace):
 PREDICT = """
 import sys, mlflow, pandas
 model = mlflow.pyfunc.load_model("models:/ml2p@champion")
-assert "i001" in model.metadata.signature.inputs.input_names()
+assert "theta_s01" in model.metadata.signature.outputs.input_names()
 for name in sys.argv[1:]:
     model.predict(pandas.read_parquet(name)).to_parquet(name)
 """
@@ -153,6 +162,36 @@ def test_another_process_gets_the_librarys_scores(workspace, tmp_path):
         assert pl.read_parquet(tmp_path / name).equals(ml2p.load(folder).score(frame))
     everyone = ml2p.fit(FIRST, TRUTH.q.frame()).score(FIRST[:50])  # with the held-out tenth
     assert thetas(pl.read_parquet(tmp_path / "wide")) == pytest.approx(thetas(everyone), abs=0.1)
+
+
+def test_the_champion_is_served_over_http(workspace):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    path = f"{Path(ML2P).parent}:{os.environ['PATH']}"
+    env = os.environ | {"MLFLOW_TRACKING_URI": client(workspace).tracking_uri, "PATH": path}
+    serve = f"mlflow models serve -m models:/ml2p@champion --env-manager local --port {port}"
+    server = subprocess.Popen(serve.split(), env=env, start_new_session=True)
+
+    def post(*records):
+        with contextlib.suppress(requests.ConnectionError):
+            return [
+                requests.post(
+                    f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": records}
+                )
+            ]
+
+    try:
+        (good,) = wait_for(lambda: post({"person": "007", "i002": 1, "i001": None}))
+        (bad,) = post({"person": "007", "i002": 3})
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+    (folder,) = workspace.glob(".ml2p/mlflow/**/ml2p-model")
+    assert (
+        good.json()["predictions"]
+        == ml2p.load(folder).score(pl.DataFrame({"person": "007", "i002": 1})).to_dicts()
+    )
+    assert (bad.status_code, "at item i002" in bad.text) == (400, True)
 
 
 def test_unchanged_inputs_are_skipped_and_bad_ones_stop_the_run(workspace):

@@ -56,6 +56,7 @@ def test_a_rollback_holds_until_someone_promotes(registry, register):
     assert (tags["promoted_reason"], bool(tags["promoted_by"])) == ("key mended", True)
     assert registry.settle(register("d", "3")).tags["verdict"] == "promoted"
     assert [registry.rollback(""), registry.rollback("")] == [3, 1]
+    assert [v.tags["verdict"] for v in registry.versions()] == ["restored", *["rolled back"] * 3]
 
 
 def test_credentials_are_redacted():

@@ -128,3 +128,8 @@ def test_training_resumes_exactly(small):
     resumed = train_network(*setting, recipe, resume=states[1])
     assert resumed.convergence == whole.convergence
     assert resumed.decoder.a.equal(whole.decoder.a)
+
+
+def test_a_collapsed_network_has_not_converged(small):
+    truth, responses, _ = small
+    assert not ml2p.fit(responses, truth.q.frame(), MLP | {"train.learning_rate": 3}).converged
