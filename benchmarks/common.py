@@ -5,6 +5,7 @@ import logging
 import os
 import statistics
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -125,7 +126,8 @@ class DataSet:
                 subprocess.run(command, check=True, capture_output=True, timeout=limit)
             except subprocess.TimeoutExpired:
                 return f"over {limit} s"
-            except subprocess.CalledProcessError:
+            except subprocess.CalledProcessError as error:
+                print(error.stderr.decode()[-300:], file=sys.stderr)
                 return "failed"
             found = {
                 f.stem: np.loadtxt(f, delimiter=",")

@@ -46,7 +46,7 @@ def deep_irt_tools(x, q):
     model.fit(
         x.nan_to_num(), missing_mask=(~x.isnan()).float() if x.isnan().any() else None, iw_samples=5
     )
-    yield model.loadings.numpy(), model.intercepts.numpy().ravel(), model.cov.numpy()
+    yield model.loadings.numpy(), -model.intercepts.numpy().ravel(), model.cov.numpy()
 
 
 if __name__ == "__main__":
