@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -107,3 +108,12 @@ def test_damaged_and_newer_models_are_refused(small, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="newer ml2p"):
         ml2p.load(tmp_path)
+
+
+def test_a_model_saved_in_format_1_still_gives_its_scores():
+    """A linked `mlp` model. Never save this folder again: add one for each new format."""
+    model = ml2p.load(Path(__file__).parent / "saved" / "format-1")
+    scores = model.score(np.array([[1, 0, 1, 1, 0, 1], [1, np.nan, 0, 0, 0, 0]]))
+    assert thetas(scores).ravel() == pytest.approx(
+        [1.289509, 0.925667, 0.184288, -0.571465], abs=1e-3
+    )
