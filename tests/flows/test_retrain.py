@@ -229,8 +229,13 @@ def test_a_killed_run_leaves_the_champion_and_no_process(workspace, stage):
         )
     else:
         wait_for(lambda: f"... {stage}" in log(workspace))
-    everyone = family(workspace)
-    os.killpg(process.pid, signal.SIGINT) if stage == "Ctrl-C" else process.kill()
+    if stage == "Ctrl-C":
+        everyone = family(workspace)
+        os.killpg(process.pid, signal.SIGINT)
+    else:
+        process.suspend()  # so that it stays in this stage while its processes are listed
+        everyone = family(workspace)
+        process.kill()
     assert process.wait(60) != 0
     if stage == "train":  # after a SIGKILL, Ray's two agents take a minute or more to notice
         for agent in everyone:
