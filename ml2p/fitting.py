@@ -44,10 +44,8 @@ def fit(
     findings.log()
     findings.stop_on_errors()
 
-    share, ticker = (
-        Share([part.to(device) for part in answers], len(q.items), config.seed, device),
-        Ticker(),
-    )
+    share = Share([part.to(device) for part in answers], len(q.items), config.seed, device)
+    ticker = Ticker()
     start = covariance(share, design, q, config, reference, ticker)
     model = Model(q, train(share, design, start, config, ticker), config)
     if reference:

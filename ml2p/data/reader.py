@@ -75,7 +75,7 @@ class Reader:
                 )
             array = array.astype(str) if array.dtype == object else array
             frame = pl.DataFrame(array, list(self.items), orient="row")
-        for batch in frame.iter_slices(max(1, tables.BATCH_CELLS // (frame.width + 4))):
+        for batch in frame.iter_slices(tables.batch_rows(frame.width)):
             yield self._rows.convert(batch, IN_MEMORY)
 
     def _from_files(self, files: list[File]) -> Iterator[pl.DataFrame]:

@@ -28,6 +28,10 @@ MOST_WORKBOOK_BYTES = 1_000_000_000  # unzipped
 HEAD_ROWS = 30  # the header is among these
 
 
+def batch_rows(columns: int) -> int:
+    return max(1, BATCH_CELLS // (columns + 4))
+
+
 def is_path(table: Table) -> bool:
     return isinstance(table, str | PathLike)
 
@@ -124,7 +128,7 @@ def _parquet(file: File) -> Iterator[pl.DataFrame]:
     with file.open() as stream:
         parquet = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
         names = ["" if n == "__index_level_0__" else n for n in parquet.schema_arrow.names]
-        rows = max(1, BATCH_CELLS // (len(names) + 4))
+        rows = batch_rows(len(names))
         empty = [parquet.schema_arrow.empty_table()]
         for batch in parquet.iter_batches(rows) if parquet.metadata.num_rows else empty:
             yield _named(pl.DataFrame(batch.rename_columns(_numbers(len(names)))), names)
