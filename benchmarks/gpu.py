@@ -34,7 +34,7 @@ def simulated(persons, items, skills, per_person=None):
 def fitted(answers, q, device, recipe=None):
     """The estimate, and the seconds that it took from the host's memory."""
     began = time.perf_counter()
-    share, design = Share([answers.to(device)], len(q), device=torch.device(device)), Design(q)
+    share, design = Share.of([answers.to(device)], len(q)), Design(q)
     start = estimate_covariance(share, design)
     estimate = (
         train_network(share, design, start, recipe) if recipe else train_tied(share, design, start)

@@ -64,7 +64,7 @@ def published_recipe_seconds(data, steps=1500):
     """Ten epochs at batch size 1, scaled up from so many steps."""
     values, settings = torch.tensor(data.x).char(), configure("published").train
     share, design = (
-        Share([Answers(values, torch.arange(len(values)))], values.shape[1]),
+        Share.of([Answers(values, torch.arange(len(values)))], values.shape[1]),
         Design(torch.tensor(data.q)),
     )
     start = ml2p.fit(*data.files, {"train.max_passes": 1}).estimate.decoder

@@ -1,6 +1,5 @@
 """The pipeline: response shards in, a registered model out."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -9,6 +8,7 @@ from prefect.states import Completed, State
 
 from ml2p.config import configure
 from ml2p.evaluation.verdict import summary_lines
+from ml2p.pipeline.cluster import Cluster
 from ml2p.pipeline.lineage import Lineage
 from ml2p.pipeline.outcome import Outcome
 from ml2p.pipeline.workspace import Workspace
@@ -20,9 +20,9 @@ from . import tasks
 def retrain(
     root: str, config_file: str | None = None, overrides: dict[str, Any] | None = None
 ) -> State:
-    """Ends in a state named Promoted, Held or Skipped, which holds the `Outcome`."""
-    workspace = Workspace(Path(root).resolve())
-    config = configure(workspace.config, config_file, overrides)
+    """`root` is the workspace. Ends as Promoted, Held or Skipped, holding the `Outcome`."""
+    workspace = Workspace.at(root)
+    config = configure(workspace.settings(), config_file, overrides)
     with workspace.one_run_at_a_time():
         lineage = Lineage(tasks.snapshot(workspace), config)
         registry, same, current = tasks.look_up(workspace, lineage)
@@ -31,15 +31,19 @@ def retrain(
         champion, champion_metrics = tasks.fetch(registry, current) if current else (None, {})
         compared_with = str(current.number) if current else ""
 
-        with workspace.scratch(f"{lineage.fingerprint}-{compared_with}") as (scratch, checkpoints):
-            data = tasks.validate(workspace, lineage, scratch)
-            start = tasks.estimate_covariance(data, config, champion)
-            model, workers = tasks.train(data, start, config, checkpoints)
+        with (
+            workspace.checkpoints(f"{lineage.fingerprint}-{compared_with}") as checkpoints,
+            workspace.scratch() as scratch,
+            Cluster(config.train) as cluster,
+        ):
+            data = tasks.validate(workspace, lineage, scratch, cluster)
+            start = tasks.estimate_covariance(data, config, champion, cluster)
+            model, workers = tasks.train(data, start, config, cluster, checkpoints)
             model, checks = (
                 tasks.link_to_champion(model, champion, data) if champion else (model, [])
             )
-            evaluation = tasks.evaluate(model, data)
-            checks += tasks.check(evaluation, data, champion, champion_metrics)
+            evaluation = tasks.evaluate(model, data, cluster)
+            checks += tasks.check(evaluation, data, champion, champion_metrics, cluster)
 
             tags = {f"check.{check.name}": str(check) for check in checks}
             tags |= {

@@ -1,50 +1,54 @@
 """The flow's tasks. Those that reach a store are retried; bad data never is."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import get_run_logger, task
+from prefect import Task, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from upath import UPath
 
-from ml2p.config import Config
-from ml2p.devices import choose_device
 from ml2p.errors import InputError
-from ml2p.evaluation.summary import Evaluation, assess
+from ml2p.evaluation.summary import Evaluation
 from ml2p.linking import LinkError, link
 from ml2p.model import Model
 from ml2p.outputs import write_table
 from ml2p.pipeline import steps, versioning
+from ml2p.pipeline.cluster import Cluster
 from ml2p.pipeline.lineage import Lineage
+from ml2p.pipeline.preparation import Dataset, prepare
+from ml2p.pipeline.privacy import without_credentials
 from ml2p.pipeline.registry import Registry, Version
-from ml2p.pipeline.steps import Dataset
-from ml2p.pipeline.workers import Job, train_on_ray
+from ml2p.pipeline.version_files import TornFileError
 from ml2p.pipeline.workspace import Workspace
-from ml2p.promotion import Check, checks_against, own_checks
+from ml2p.promotion import Check
 from ml2p.storage import TABLES
-from ml2p.vae.decoder import Decoder
+
+Inputs = ParamSpec("Inputs")
+Result = TypeVar("Result")
 
 
 def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    return not isinstance(state.data, InputError)
+    return not isinstance(state.data, InputError | TornFileError)
 
 
 def _announce(task: Any, run: Any, state: Any) -> None:
     logging.getLogger("ml2p").info("... %s", task.name.replace("_", " "))
 
 
-# Prefect caches nothing here: a whole run is skipped by its fingerprint, which goes by content.
-step = task(cache_policy=NO_CACHE, persist_result=False, on_running=[_announce])
-retried = task(
-    cache_policy=NO_CACHE,
-    persist_result=False,
-    on_running=[_announce],
-    retries=4,
-    retry_delay_seconds=[1, 5, 20, 60],
-    retry_condition_fn=_is_transient,
-)
+def step(function: Callable[Inputs, Result]) -> Task[Inputs, Result]:
+    """Prefect caches nothing: a whole run is skipped by its fingerprint, which goes by content."""
+    plain = task(cache_policy=NO_CACHE, persist_result=False, on_running=[_announce])
+    return plain(without_credentials()(function))
+
+
+def retried(function: Callable[Inputs, Result]) -> Task[Inputs, Result]:
+    return step(function).with_options(
+        retries=4, retry_delay_seconds=[1, 5, 20, 60], retry_condition_fn=_is_transient
+    )
 
 
 @retried
@@ -69,9 +73,9 @@ def fetch(registry: Registry, champion: Version) -> tuple[Model, dict[str, float
     return registry.load(champion), registry.metrics(champion)
 
 
-@step
-def validate(workspace: Workspace, lineage: Lineage, scratch: Path) -> Dataset:
-    data = steps.prepare(workspace, lineage.data_hash, lineage.config, scratch)
+@retried
+def validate(workspace: Workspace, lineage: Lineage, scratch: UPath, cluster: Cluster) -> Dataset:
+    data = prepare(versioning.files(workspace, lineage.data_hash), lineage.config, scratch, cluster)
     for finding in data.findings:
         (get_run_logger().warning if finding.level == "warning" else get_run_logger().info)(
             finding.message
@@ -79,15 +83,8 @@ def validate(workspace: Workspace, lineage: Lineage, scratch: Path) -> Dataset:
     return data
 
 
-@step
-def estimate_covariance(data: Dataset, config: Config, champion: Model | None) -> Decoder:
-    return steps.estimate_covariance(data, config, champion)
-
-
-@step
-def train(data: Dataset, start: Decoder, config: Config, checkpoints: Path) -> tuple[Model, int]:
-    estimate, workers = train_on_ray(Job(data.training, data.design, start, config), checkpoints)
-    return Model(data.q, estimate, config), workers
+estimate_covariance = step(steps.estimate_covariance)
+train = step(steps.train)
 
 
 @step
@@ -98,24 +95,8 @@ def link_to_champion(model: Model, champion: Model, data: Dataset) -> tuple[Mode
         return model, [Check("link", False, str(error))]
 
 
-@step
-def evaluate(model: Model, data: Dataset) -> Evaluation:
-    device = choose_device("cpu" if model.config.train.device == "cpu" else "auto")
-    return assess(model, data.training, data.held_out, data.findings, device)
-
-
-@step
-def check(
-    evaluation: Evaluation,
-    data: Dataset,
-    champion: Model | None,
-    champion_metrics: dict[str, float],
-) -> list[Check]:
-    model, metrics = evaluation.model, evaluation.metrics
-    checks = own_checks(model, metrics)
-    if champion and model.link:
-        checks += checks_against(champion, champion_metrics, model, metrics, data.held_out)
-    return checks
+evaluate = step(steps.evaluate)
+check = step(steps.check)
 
 
 @retried

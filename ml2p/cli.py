@@ -137,11 +137,12 @@ def simulate(
     config: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Write simulated responses, with their Q-matrix and true parameters."""
+    """Write simulated responses of `model.family`, with their Q-matrix and true parameters."""
     from ml2p.config import configure
 
-    seed = configure(_settings(config, overrides), {} if seed is None else {"seed": seed}).seed
-    ml2p.simulate(out, persons, items, skills, responses_per_person, seed, design)
+    chosen = configure(_settings(config, overrides), {} if seed is None else {"seed": seed})
+    family = chosen.model.family
+    ml2p.simulate(out, persons, items, skills, responses_per_person, chosen.seed, design, family)
     print(f"Simulated {counted(persons, 'person')} into {out}")
 
 
@@ -155,7 +156,7 @@ def settings(config: ConfigFile = None, overrides: Overrides = None) -> None:
 
 @app.command()
 def init(
-    folder: Path,
+    folder: Annotated[str, Argument(help="A new folder, or an s3:// prefix.")],
     responses: Annotated[
         str | None, Option(help="To copy in. By default, a simulated sample.")
     ] = None,
@@ -168,7 +169,8 @@ def init(
     from ml2p.pipeline.creation import create
 
     print(create(folder, configure(_settings(config, overrides)), responses, q_matrix))
-    print(f"Made a workspace. Next: cd {folder} && ml2p run")
+    where = f"ML2P_WORKSPACE={folder}" if "://" in folder else f"cd {folder} &&"
+    print(f"Made a workspace. Next: {where} ml2p run")
 
 
 @contextmanager
@@ -181,10 +183,10 @@ def _flow(
     from ml2p.pipeline.workspace import Workspace
 
     workspace = Workspace.find()
-    configure(workspace.config, _settings(config, overrides))  # fail before anything starts
+    configure(workspace.settings(), _settings(config, overrides))  # fail before anything starts
     config_file = config and str(config.resolve() if config.exists() else config)
     parameters = {
-        "root": str(workspace.root),
+        "root": str(workspace.home),
         "config_file": config_file,
         "overrides": assignments(overrides or []),
     }
@@ -257,7 +259,7 @@ def _registry(config: Path | None, overrides: list[str] | None) -> "Registry":
 
     workspace = Workspace.find()
     return Registry(
-        configure(workspace.config, _settings(config, overrides)).registry.name, workspace
+        configure(workspace.settings(), _settings(config, overrides)).registry.name, workspace
     )
 
 

@@ -63,6 +63,10 @@ class DataSettings(Section):
     """The column that orders a person's attempts at an item."""
     occasion: str | None = None
     """A column that tells a person's sittings apart. Each sitting becomes its own row."""
+    weight: str | None = None
+    """A column of sampling weights. Only their ratios matter."""
+    group: str | None = None
+    """A column of groups, which `evaluate` compares and tests for item bias."""
     missing: Annotated[tuple[str, ...], OneOrMore] = ()
     """Extra codes for "not answered", such as `[9, -99]`."""
     repeats: Literal["auto", "first", "last"] = "auto"
@@ -80,8 +84,9 @@ class DataSettings(Section):
 class ModelSettings(Section):
     encoder: Literal["tied", "mlp"] = "tied"
     """`tied` solves for each posterior from the decoder. `mlp` is the paper's network."""
-    family: Literal["2pl", "1pl"] = "2pl"
-    """`1pl` fixes the discriminations at the Q-matrix."""
+    family: Literal["2pl", "1pl", "3pl", "graded"] = "2pl"
+    """`1pl` fixes the discriminations at the Q-matrix. `3pl` adds guessing. `graded` takes
+    scores from 0 to 20."""
     prior_mean: Annotated[tuple[Annotated[float, Field(ge=-5, le=5)], ...], OneOrMore] = (0.0,)
     """The skills' mean, within 5 of zero: one number, or one a skill in the Q-matrix's order."""
     hidden: Annotated[tuple[PositiveInt, ...], OneOrMore] | None = None
@@ -164,6 +169,12 @@ class Config(Section):
     promotion: PromotionSettings = PromotionSettings()
     registry: RegistrySettings = RegistrySettings()
 
+    @model_validator(mode="after")
+    def _the_network_is_the_papers(self) -> Self:
+        if self.model.encoder == "mlp" and (self.model.family == "graded" or self.data.weight):
+            raise ValueError("graded items and data.weight need model.encoder=tied")
+        return self
+
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
         return _flattened(self.model_dump(mode="json"))
@@ -216,9 +227,14 @@ def given(layer: Settings) -> dict[str, Any]:
     file = Path(layer) if Path(layer).is_file() else files("ml2p.conf") / f"{layer}.yaml"
     if not file.is_file():
         raise InputError(f"{layer}: no such config file. The presets are ml2p-vae and published")
-    content = _yaml(file.read_bytes(), str(layer)) or {}
+    return parsed(file.read_bytes(), str(layer))
+
+
+def parsed(text: bytes, origin: str) -> dict[str, Any]:
+    """The settings in a config file."""
+    content = _yaml(text, origin) or {}
     if not isinstance(content, Mapping):
-        raise InputError(f"{layer}: a config file holds `key: value` lines")
+        raise InputError(f"{origin}: a config file holds `key: value` lines")
     return _flattened(content)
 
 
@@ -244,5 +260,5 @@ def _explained(error: Mapping[str, Any]) -> str:
         near = [k for k in known if k.startswith(f"{error['loc'][0]}.")] or Config.model_fields
         return f"unknown setting {key}. Known: {', '.join(near)}"
     if error["type"] == "value_error":
-        return f"{key}: {error['ctx']['error']}"
+        return f"{key}: {error['ctx']['error']}".removeprefix(": ")
     return f"{key}={error['input']!r}: {error['msg']}"

@@ -27,12 +27,16 @@ class Findings:
     def __init__(self, found: Iterable[Finding] = ()) -> None:
         self._found = dict.fromkeys(found)
         self.unused: set[str] = set()  # columns and items in the responses but not the Q-matrix
+        self.groups: dict[int, str] = {}  # labels, by `Answers.groups`
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self._found)
 
     def add(self, level: Level, message: str) -> None:
         self._found[Finding(level, message)] = None
+
+    def merge(self, other: "Findings") -> None:
+        self._found |= other._found
 
     def at(self, level: Level) -> list[str]:
         return [finding.message for finding in self if finding.level == level]

@@ -11,7 +11,7 @@ from ml2p.data.correlation import read_covariance
 from ml2p.data.names import usual
 from ml2p.data.q_matrix import QMatrix, read_q_matrix
 from ml2p.data.tables import Table
-from ml2p.data.validation import validated
+from ml2p.data.validation import Census, validated
 from ml2p.devices import choose_device
 from ml2p.errors import Finding, Findings, InputError
 from ml2p.linking import link
@@ -21,6 +21,7 @@ from ml2p.storage import load
 from ml2p.ticker import Ticker
 from ml2p.training.design import Design
 from ml2p.training.share import Share
+from ml2p.vae.answers import joined
 
 
 def fit(
@@ -40,11 +41,12 @@ def fit(
     device = choose_device(config.train.device)
     reference = load(link_to) if isinstance(link_to, str | PathLike) else link_to
     q, design = read_design(q_matrix, config, findings, responses)
-    answers = list(validated(responses, q, config, findings))
+    census = Census(len(q.items))
+    answers = list(joined(validated(responses, q, config, findings, census)))
     findings.log()
     findings.stop_on_errors()
 
-    share = Share([part.to(device) for part in answers], len(q.items), config.seed, device)
+    share = Share([part.to(device) for part in answers], census.tally, config.seed, device)
     ticker = Ticker()
     start = covariance(share, design, q, config, reference, ticker)
     model = Model(q, train(share, design, start, config, ticker), config)
@@ -60,7 +62,7 @@ def validate(responses: Table, q_matrix: Table, config: Settings = None) -> Find
     config, findings = configure(config), Findings()
     try:
         q, _ = read_design(q_matrix, config, findings, responses)
-        for _ in validated(responses, q, config, findings):
+        for _ in validated(responses, q, config, findings, Census(len(q.items))):
             pass
     except InputError as error:
         findings.add("error", str(error))
@@ -85,8 +87,11 @@ def read_design(
     if len(config.model.prior_mean) not in (1, len(q.skills)):
         raise InputError(f"model.prior_mean needs one number, or {len(q.skills)}: one a skill")
     mean = torch.tensor(config.model.prior_mean, dtype=torch.float64).expand(len(q.skills)).clone()
-    pearson, rasch = config.covariance.method == "pearson", config.model.family == "1pl"
-    return q, Design(torch.from_numpy(q.loads), cov, mean, pearson, rasch)
+    family = config.model.family
+    return q, Design(
+        torch.from_numpy(q.loads), cov, mean, config.covariance.method == "pearson",
+        rasch=family == "1pl", guessing=family == "3pl", graded=family == "graded",
+    )  # fmt: skip
 
 
 def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:

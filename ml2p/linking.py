@@ -12,11 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ml2p.data.q_matrix import QMatrix
 from ml2p.errors import InputError, listed
 from ml2p.model import Link, Model
+from ml2p.training.progress import Estimate
 from ml2p.training.tally import Tally
+from ml2p.vae.curves import curves_at
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.draws import population_points
 
@@ -35,20 +38,27 @@ class Items(NamedTuple):
 
     a: Tensor  # [I, K]
     b: Tensor  # [I]
+    shape: Tensor  # [I, E]
     var_a: Tensor
     var_b: Tensor
+    var_shape: Tensor
     ab: Tensor  # [I, K] the covariance of each a with its item's b
+    a_shape: Tensor  # [I, K, E] and with its shape
+    b_shape: Tensor  # [I, E]
 
     @classmethod
-    def of(cls, model: Model) -> "Items":
-        decoder, errors = model.estimate.decoder, model.estimate.errors
-        return cls(
-            decoder.a,
-            decoder.b,
-            errors.a.nan_to_num() ** 2,
-            errors.b.nan_to_num() ** 2,
-            model.estimate.ab,
+    def of(cls, model: Model, width: int = 0) -> "Items":
+        """Graded items get at least `width` steps: those added are never reached."""
+        decoder, errors, crossed = (
+            vars(model.estimate)[n] for n in ("decoder", "errors", "crossed")
         )
+        more = 0, max(0, width - decoder.shape.shape[1])
+        var_a, var_b, var_shape = (x.nan_to_num() ** 2 for x in (errors.a, errors.b, errors.shape))
+        return cls(
+            decoder.a, decoder.b, pad(decoder.shape, more, value=torch.inf),
+            var_a, var_b, pad(var_shape, more),
+            model.estimate.ab, pad(crossed[:, :-1], more), pad(crossed[:, -1], more),
+        )  # fmt: skip
 
     def take(self, rows: Tensor) -> "Items":
         return Items(*(x[rows] for x in self))
@@ -56,7 +66,25 @@ class Items(NamedTuple):
     def moved(self, stretch: Tensor, shift: Tensor) -> "Items":
         a, var_a, ab = self.a / stretch, self.var_a / stretch**2, self.ab / stretch
         var_b = (self.var_b + 2 * ab @ shift + var_a @ shift**2).maximum(self.var_b / 4)
-        return Items(a, self.b + a @ shift, var_a, var_b, ab + var_a * shift)
+        a_shape = self.a_shape / stretch[:, None]
+        return Items(
+            a, self.b + a @ shift, self.shape, var_a, var_b, self.var_shape,
+            ab + var_a * shift, a_shape, self.b_shape + shift @ a_shape,
+        )  # fmt: skip
+
+    def under(self, prior: Decoder) -> Decoder:
+        """These items, with that decoder's family and prior."""
+        return prior.with_items(torch.column_stack([self.a, self.b, self.shape]))
+
+    def replacing(self, estimate: Estimate, cohort: Decoder) -> Estimate:
+        variances = torch.column_stack([self.var_a, self.var_b, self.var_shape])
+        return replace(
+            estimate,
+            decoder=self.under(cohort),
+            errors=estimate.errors.with_items(variances.sqrt().where(variances > 0, torch.nan)),
+            ab=self.ab,
+            crossed=torch.cat([self.a_shape, self.b_shape[:, None]], 1),
+        )
 
 
 class Earlier(NamedTuple):
@@ -67,7 +95,7 @@ class Earlier(NamedTuple):
     skills: Tensor  # [K] each skill's position in the earlier model, or -1
 
 
-def align(reference: Model, q: QMatrix) -> Earlier:
+def align(reference: Model, q: QMatrix, width: int = 0) -> Earlier:
     def positions(names: tuple[str, ...], among: tuple[str, ...]) -> Tensor:
         index = {name: position for position, name in enumerate(among)}
         return torch.tensor([index.get(name, -1) for name in names])
@@ -75,14 +103,15 @@ def align(reference: Model, q: QMatrix) -> Earlier:
     rows, skills = positions(q.items, reference.q.items), positions(q.skills, reference.skills)
 
     def laid_out(x: Tensor) -> Tensor:
-        return x[rows] if x.ndim == 1 else x[rows][:, skills] * (skills >= 0)
+        return (x.transpose(1, -1)[..., skills] * (skills >= 0)).transpose(1, -1)
 
-    loads = torch.from_numpy(reference.q.loads)
+    loads, items = torch.from_numpy(reference.q.loads)[rows], Items.of(reference, width).take(rows)
     same = (laid_out(loads) == torch.from_numpy(q.loads)).all(1) & (
-        laid_out(loads).sum(1) == loads[rows].sum(1)
+        laid_out(loads).sum(1) == loads.sum(1)
     )
+    by_skill = {name: laid_out(getattr(items, name)) for name in ("a", "var_a", "ab", "a_shape")}
     return Earlier(
-        Items(*map(laid_out, Items.of(reference))),
+        items._replace(**by_skill),
         same & (rows >= 0) & reference.estimated[rows],
         skills,
     )
@@ -105,11 +134,9 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     if model.config.model.family != reference.config.model.family:
         raise LinkError("cannot link models of different families (model.family)")
     model = _with_retired(model, reference, dropped)
-    earlier, fitted, loads = (
-        align(reference, model.q),
-        Items.of(model),
-        torch.from_numpy(model.q.loads),
-    )
+    width = max(m.estimate.decoder.shape.shape[1] for m in (model, reference))
+    earlier, fitted = align(reference, model.q, width), Items.of(model, width)
+    loads = torch.from_numpy(model.q.loads)
     shared, is_old = earlier.same & model.estimated, earlier.skills >= 0
     if (gone := set(reference.skills) - set(model.skills)) and not is_old.all():
         raise LinkError(
@@ -150,18 +177,11 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     items = fitted.moved(stretch, shift)
     for mine, theirs in zip(items, earlier.items, strict=True):
         mine[carried] = theirs[carried]
-    se_a, se_b = (v.sqrt().where(v > 0, torch.nan) for v in (items.var_a, items.var_b))
     network = deepcopy(model.estimate.network)
     if network:
         network.stretch.copy_(stretch)
         network.shift.copy_(shift)
-    estimate = replace(
-        model.estimate,
-        decoder=replace(cohort, a=items.a, b=items.b),
-        errors=replace(model.estimate.errors, a=se_a, b=se_b),
-        ab=items.ab,
-        network=network,
-    )
+    estimate = replace(items.replacing(model.estimate, cohort), network=network)
     blank = torch.full_like(items.b, torch.nan)
     record = Link(
         mean, cov, earlier.items.b.where(shared, blank),
@@ -180,20 +200,11 @@ def _with_retired(model: Model, reference: Model, dropped: Collection[str]) -> M
     for k, skill in enumerate(q.skills):
         loads[:, k] = skill in old.skills and old.loads[gone, old.skills.index(skill)]
 
-    def padded(x: Tensor, value: float = 0) -> Tensor:
-        return torch.cat([x, x.new_full((len(loads), *x.shape[1:]), value)])
+    def padded(x: Tensor) -> Tensor:
+        return torch.cat([x, x.new_zeros(len(loads), *x.shape[1:])])
 
-    decoder, errors = (
-        replace(d, a=padded(d.a, value), b=padded(d.b, value))
-        for d, value in ((estimate.decoder, 0), (estimate.errors, torch.nan))
-    )
-    estimate = replace(
-        estimate,
-        decoder=decoder,
-        errors=errors,
-        ab=padded(estimate.ab),
-        tally=Tally(padded(estimate.tally.table)),
-    )
+    estimate = Items(*map(padded, Items.of(model))).replacing(estimate, estimate.decoder)
+    estimate = replace(estimate, tally=Tally(padded(estimate.tally.table)))
     return replace(
         model,
         q=QMatrix((*q.items, *old.items_where(gone)), q.skills, np.vstack([q.loads, loads])),
@@ -242,22 +253,26 @@ def _huber(difference: Tensor, variance: Tensor) -> Tensor:
 
 def _p_values(new: Items, old: Items) -> Tensor:
     """Wald tests that each item's parameters are unchanged."""
-    var_a = new.var_a + old.var_a
-    squares = ((new.a - old.a) ** 2 / var_a).where(var_a > 0, 0).sum(1)
-    squares += (new.b - old.b) ** 2 / (new.var_b + old.var_b)
-    return torch.special.gammaincc(((var_a > 0).sum(1) + 1).double() / 2, squares / 2)
+    change = torch.column_stack([new.a - old.a, new.b - old.b, new.shape - old.shape])
+    variance = torch.column_stack(
+        [new.var_a + old.var_a, new.var_b + old.var_b, new.var_shape + old.var_shape]
+    )
+    tested = (variance > 0) & change.isfinite()
+    squares = (change**2 / variance).where(tested, 0).sum(1)
+    return torch.special.gammaincc(tested.sum(1).double() / 2, squares / 2)
 
 
 def _uniform_answers(old: Items, tally: Tally, cohort: Decoder) -> tuple[Tensor, Tensor]:
-    """For items whose answers are all right or all wrong: how far that is from the expected
-    proportion, and its probability. For the others, 0 and 1."""
-    p = (population_points(cohort, 512) @ old.a.T - old.b).sigmoid().mean(0)
-    wrong, right = tally.counts.T
-    gap = torch.where(wrong == 0, 1 - p, p) * (wrong * right == 0)
-    return gap, (1 - gap) ** (wrong + right)
+    """For items whose answers are all the same: how far that is from the expected proportion,
+    and its probability. For the others, 0 and 1."""
+    chances = torch.stack(curves_at(old.under(cohort), population_points(cohort, 512)).chances)
+    (most, score), answers = tally.counts.max(1), tally.counts.sum(1)
+    gap = (1 - chances.mean(1).gather(0, score[None])[0]) * (most == answers)
+    return gap, (1 - gap) ** answers
 
 
 def _movement(new: Items, old: Items, prior: Decoder) -> Tensor:
-    theta = population_points(prior, 512)
-    change = (theta @ new.a.T - new.b).sigmoid() - (theta @ old.a.T - old.b).sigmoid()
-    return change.square().mean(0).sqrt()
+    """The RMS change in each item's expected score, as a share of its highest."""
+    now, before = (curves_at(x.under(prior), population_points(prior, 512)) for x in (new, old))
+    change = now.credit * now.highest - before.credit * before.highest
+    return change.square().mean(0).sqrt() / now.highest.maximum(before.highest)

@@ -1,5 +1,6 @@
 """The fitted model that users hold: names, tables and scores."""
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -11,11 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ml2p.adaptive import gains
 from ml2p.config import Config, Settings, configure
 from ml2p.data.q_matrix import QMatrix
 from ml2p.data.reader import Reader
 from ml2p.data.rows import ROLES
-from ml2p.data.tables import Table
+from ml2p.data.tables import Table, is_plain_frame
+from ml2p.data.tidy import Tidy
 from ml2p.data.validation import not_identified, unidentified
 from ml2p.devices import choose_device
 from ml2p.errors import Findings, InputError, counted, listed
@@ -72,6 +75,7 @@ class Model:
         decoder, errors, tally = self.estimate.decoder, self.estimate.errors, self.estimate.tally
         blank = torch.where(self.estimated, 0, torch.nan)
         numbers = {"b": decoder.b + blank, "se_b": errors.b}
+        numbers |= self._shape_columns(blank)
         numbers |= {f"a_{s}": a + blank for s, a in zip(self.skills, decoder.a.T, strict=True)}
         numbers |= {f"se_a_{s}": se for s, se in zip(self.skills, errors.a.T, strict=True)}
         columns: dict[str, Any] = {
@@ -86,6 +90,19 @@ class Model:
                 "movement": self.link.movement.numpy(),
             }
         return pl.DataFrame(columns, nan_to_null=True)
+
+    def _shape_columns(self, blank: Tensor) -> dict[str, Tensor]:
+        decoder, errors = self.estimate.decoder, self.estimate.errors
+        if decoder.guessing is not None:
+            return {"c": decoder.guessing[:, 0] + blank, "se_c": errors.shape[:, 0]}
+        columns = {}
+        for k, step in enumerate(decoder.shape.T):
+            own = errors.shape[:, k].nan_to_num() ** 2 + 2 * self.estimate.crossed[:, -1, k]
+            # A score that nobody got has no threshold of its own.
+            absent = blank.where(decoder.has_threshold[:, k], torch.nan)
+            columns[f"b{k + 1}"] = decoder.b + step + absent
+            columns[f"se_b{k + 1}"] = (errors.b**2 + own).sqrt() + absent
+        return columns
 
     @property
     def correlation(self) -> pl.DataFrame:
@@ -144,8 +161,9 @@ class Model:
         return found
 
     def __repr__(self) -> str:
+        family = self.config.model.family.upper().replace("GRADED", "Graded")
         return (
-            f"{self.config.model.family.upper()} model of {counted(len(self.q.items), 'item')} and "
+            f"{family} model of {counted(len(self.q.items), 'item')} and "
             f"{counted(len(self.skills), 'skill')}, "
             f"from {counted(self.estimate.persons, 'person')}: {self.estimate.convergence}"
         )
@@ -157,14 +175,43 @@ class Model:
         reference = replace(population, mean=link.mean, cov=link.cov) if link else population
         return Scorer(reference, population, self.estimate.network).to(torch.device("cpu"))
 
+    @cached_property
+    def _own_settings(self) -> Config:
+        return configure(self.config, {"train.device": "auto"})
+
     def settings(self, config: Settings) -> Config:
         """The fit's settings with these on top, for use on whatever machine this is."""
-        return configure(self.config, {"train.device": "auto"}, config)
+        return self._own_settings if config is None else configure(self._own_settings, config)
 
-    def reader(self, config: Config, findings: Findings) -> Reader:
+    @property
+    def _highest(self) -> int:
+        return max(1, self.estimate.decoder.shape.shape[1])
+
+    @cached_property
+    def _tidy(self) -> Tidy:
+        return Tidy(self.q.items, self.config.data, self._highest)
+
+    def reader(self, config: Config, findings: Findings, skipped: Collection[str] = ()) -> Reader:
         """A reader for new responses. Columns named at the fit need not be there again."""
         inherited = [r for r in ROLES if getattr(config.data, r) == getattr(self.config.data, r)]
-        return Reader(self.q.items, config.data, findings, optional=inherited)
+        return Reader(self.q.items, config, findings, inherited, skipped, self._highest)
+
+    def _by_person(
+        self, responses: Table, config: Config, table: Callable[[Answers], pl.DataFrame]
+    ) -> pl.DataFrame:
+        """A row for each person, in the input's order: their id, then their row of `table`."""
+        if config.data == self.config.data and (part := self._tidy.part(responses)):
+            return part.persons.hstack(table(part.answers.only(self.estimated)))
+        findings, ticker, tables = Findings(), Ticker(), []
+        reader = self.reader(config, findings, skipped=("weight", "group"))
+        for persons, answers in reader.parts(responses):
+            tables.append(persons.hstack(table(answers.only(self.estimated))))
+            ticker(f"scored {counted(sum(map(len, tables)), 'person')}")
+        findings.stop_on_errors()
+        if not tables:
+            raise InputError("the responses hold no persons")
+        findings.log()
+        return reader.as_given(pl.concat(tables))
 
     def score(
         self,
@@ -179,7 +226,7 @@ class Model:
         `answered` counts the answers used. Where it is 0, the score is only the prior. `person_fit`
         adds the statistic `lz`, and `plausible_values` so many draws: `pv1_<skill>` and so on.
         """
-        config, findings, ticker = self.settings(config), Findings(), Ticker()
+        config = self.settings(config)
         device = choose_device(config.train.device)
         scorer = self.scorer if device.type == "cpu" else self.scorer.to(device)
         kinds = ["theta", "se", *(f"pv{number + 1}" for number in range(plausible_values))]
@@ -196,15 +243,34 @@ class Model:
             answered = pl.Series("answered", (answers.values != MISSING).sum(1).numpy())
             return pl.DataFrame(numbers, names, orient="row", nan_to_null=True).hstack([answered])
 
-        reader, tables = self.reader(config, findings), []
-        for persons, answers in reader.parts(responses):
-            tables.append(persons.hstack(table(answers.only(self.estimated))))
-            ticker(f"scored {counted(sum(map(len, tables)), 'person')}")
-        findings.stop_on_errors()
-        if not tables:
-            raise InputError("the responses hold no persons")
-        findings.log()
-        return reader.as_given(pl.concat(tables))
+        return self._by_person(responses, config, table)
+
+    def next_item(
+        self, responses: Table = None, among: Collection[str] | None = None
+    ) -> str | None:
+        """The unanswered item that most reduces the uncertainty about one person, if any is left.
+
+        `responses` is whatever `score` takes, or a mapping from items to answers. With none, it
+        is the first item. `among` limits the choice.
+        """
+        allowed = self.estimated.clone()
+        if among is not None:
+            if strangers := set(among) - set(self.q.items):
+                raise InputError(f"the model has no item {listed(sorted(strangers))}")
+            allowed &= torch.from_numpy(np.isin(self.q.items, list(among)))
+
+        def choice(answers: Answers) -> pl.DataFrame:
+            gain, place = gains(self.scorer.reference, answers).where(allowed, -1).max(1)
+            return pl.DataFrame({"place": place.where(gain >= 0, -1).numpy()})
+
+        if isinstance(responses, Mapping):
+            responses = pl.DataFrame([dict(responses)])
+        if responses is None or (is_plain_frame(responses) and 0 in responses.shape):
+            responses = np.full((1, len(self.q.items)), np.nan)
+        chosen = self._by_person(responses, self.settings(None), choice)["place"]
+        if len(chosen) > 1:
+            raise InputError("next_item takes one person's responses")
+        return self.q.items[chosen[0]] if chosen[0] >= 0 else None
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model and its tables. An earlier model there is replaced; nothing else is."""

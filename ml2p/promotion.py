@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +26,13 @@ class Check:
 
     def __str__(self) -> str:
         return f"{'pass' if self.passed else 'FAIL'}: {self.figure}"
+
+
+class Comparison(NamedTuple):
+    """Of a model with the champion, for some persons, on the items that both models have."""
+
+    gains: Tensor  # [n] in log-likelihood, times any sampling weight
+    squares: Tensor  # for each shared skill, the scores' summed squared movement
 
 
 def own_checks(model: Model, metrics: Mapping[str, float]) -> list[Check]:
@@ -51,18 +59,20 @@ def checks_against(
     champion_metrics: Mapping[str, float],
     model: Model,
     metrics: Mapping[str, float],
-    held_out: Iterable[Answers],
+    comparisons: Iterable[Comparison],
 ) -> list[Check]:
     """The checks of a linked model against the champion."""
     if model.link is None:
         raise ValueError("the model must be linked to the champion first")
     limits, share = model.config.promotion, model.link.drifted_share
     shared = int(model.link.movement.isfinite().sum())
-    gain, shift = _paired(champion, model, held_out)
+    gains, squares = zip(compared(champion, model, ()), *comparisons, strict=True)
+    gain = torch.cat(gains)
     if len(gain) < FEWEST_HELD_OUT:
         return [
             Check("comparison", False, f"{len(gain)} held-out persons, at least {FEWEST_HELD_OUT}")
         ]
+    shift = float((torch.stack(squares).sum(0) / len(gain)).max().sqrt())
     z = float(gain.mean() / (gain.std() / len(gain) ** 0.5 + 1e-6))
     # Answers that were scrambled on their way here show as aberrant persons, even when they are
     # too few to move the items.
@@ -98,9 +108,7 @@ def checks_against(
     ]
 
 
-def _paired(champion: Model, model: Model, held_out: Iterable[Answers]) -> tuple[Tensor, float]:
-    """On the items that both models have: each person's gain in log-likelihood, and the RMS
-    movement of scores in the shared skill that moved most."""
+def compared(champion: Model, model: Model, held_out: Iterable[Answers]) -> Comparison:
     earlier, new = align(champion, model.q), model.scorer
     common, is_old = earlier.same & model.estimated, earlier.skills >= 0
 
@@ -109,7 +117,7 @@ def _paired(champion: Model, model: Model, held_out: Iterable[Answers]) -> tuple
         cov = decoder.cov[earlier.skills][:, earlier.skills].where(
             is_old.outer(is_old), torch.eye(len(is_old))
         )
-        return Decoder(earlier.items.a, earlier.items.b, decoder.mean[earlier.skills], cov)
+        return earlier.items.under(replace(decoder, mean=decoder.mean[earlier.skills], cov=cov))
 
     old = replace(
         new,
@@ -132,7 +140,8 @@ def _paired(champion: Model, model: Model, held_out: Iterable[Answers]) -> tuple
             )
             for s in (new, old)
         )
-        gains.append(new_loglik - old_loglik)
+        gains.append(
+            (new_loglik - old_loglik) * (1 if answers.weights is None else answers.weights)
+        )
         squares += (new.scores(answers) - old.scores(answers))[:, : len(is_old)].square().sum(0)
-    gain = torch.cat(gains)
-    return gain, float((squares[is_old] / len(gain)).max().sqrt())
+    return Comparison(torch.cat(gains), squares[is_old])

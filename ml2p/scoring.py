@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ml2p.training.share import uniform
-from ml2p.vae.answers import Answers, scrambled
+from ml2p.vae.answers import Answers, scrambled, uniform
 from ml2p.vae.blocks import Block, blocks, slices
+from ml2p.vae.curves import Curves
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.mlp import Network
+from ml2p.vae.threads import each
 from ml2p.vae.tied import encode
 
 TOLERANCE = 0.005  # of the tied encoder, in posterior standard deviations
@@ -42,8 +43,7 @@ class Scorer:
         left = rows.isnan().any(1)
         if left.any():
             rest = answers if left.all() else answers[left.cpu()]
-            posteriors = (encode(block, TOLERANCE) for block in blocks([rest], self.reference))
-            rows[left] = torch.cat([_summary(q.mean, q.cov) for q in posteriors])
+            rows[left] = torch.cat(list(each(_by_tied, blocks([rest], self.reference))))
         return rows
 
     def _by_network(self, network: Network, answers: Answers) -> Tensor:
@@ -76,14 +76,17 @@ class Scorer:
         """[n, count * K]: draws from each posterior under the cohort's prior, tied to the id."""
         draws, skills = [], len(self.population.cov)
         for block in blocks([answers], self.population):
-            q, places = (
-                encode(block, TOLERANCE),
-                torch.arange(count * skills, device=block.keys.device),
-            )
-            ranks = uniform(scrambled(block.keys)[:, None] + places, seed).clamp(min=1e-16)
+            q, keys = encode(block, TOLERANCE), block.answers.keys
+            places = torch.arange(count * skills, device=keys.device)
+            ranks = uniform(scrambled(keys)[:, None] + places, seed).clamp(min=1e-16)
             noise = torch.special.ndtri(ranks).view(len(block), count, skills)
             draws.append((q.mean[:, None] + noise @ torch.linalg.cholesky(q.cov).mT).flatten(1))
         return torch.cat(draws)
+
+
+def _by_tied(block: Block) -> Tensor:
+    q = encode(block, TOLERANCE)
+    return _summary(q.mean, q.cov)
 
 
 def _summary(mean: Tensor, cov: Tensor) -> Tensor:
@@ -92,7 +95,9 @@ def _summary(mean: Tensor, cov: Tensor) -> Tensor:
 
 def lz(block: Block, theta: Tensor) -> Tensor:
     """The standardised log-likelihood of each person's answers. Far below zero is aberrant."""
-    z = block.logits(theta[:, None])[:, 0]
-    p = z.sigmoid()
-    residual = block.correct - p * block.answered
-    return (residual * z).sum(1) / (p * (1 - p) * z.square() * block.answered).sum(1).sqrt()
+    chances = torch.stack(Curves.of(block, block.logits(theta[:, None])[:, 0]).chances)
+    logs = chances.log()
+    logs -= (chances * logs).sum(0)
+    given = block.scores.minimum(block.lookup(block.decoder.highest)).long()
+    observed, variance = logs.gather(0, given[None])[0], (chances * logs.square()).sum(0)
+    return (observed * block.answered).sum(1) / (variance * block.answered).sum(1).sqrt()

@@ -1,7 +1,7 @@
 """Simulated tests with known parameters."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from os import PathLike
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ml2p.config import configure
 from ml2p.data.q_matrix import MOST_ITEMS, MOST_SKILLS, QMatrix, numbered
 from ml2p.errors import InputError, listed
 from ml2p.outputs import Folder, write_table
@@ -35,6 +36,38 @@ class Truth:
     a: NDArray[np.float64]
     b: NDArray[np.float64]
     cov: NDArray[np.float64]
+    c: NDArray[np.float64] | None = None  # [I] for the 3PL model
+    steps: NDArray[np.float64] | None = None  # [I, m] graded thresholds less b, or infinite
+
+    def as_family(self, family: str, rng: np.random.Generator) -> "Truth":
+        """Guessing from 0.1 to 0.3; or items of 1 to 4 thresholds, 0.5 to 1.5 apart."""
+        if family == "1pl":
+            return replace(self, a=self.q.loads.astype(np.float64))
+        if family == "3pl":
+            return replace(self, c=rng.uniform(0.1, 0.3, len(self.b)))
+        if family != "graded":
+            return self
+        steps = rng.uniform(0.5, 1.5, (len(self.b), 4)).cumsum(1)
+        steps, highest = steps - steps[:, :1], rng.integers(1, 5, len(self.b))
+        b = self.b - steps[np.arange(len(steps)), highest - 1] / 2
+        return replace(self, b=b, steps=np.where(np.arange(4) < highest[:, None], steps, np.inf))
+
+    def table(self) -> pl.DataFrame:
+        """With the columns of a model's item table."""
+        columns = {"b": self.b} if self.c is None else {"b": self.b, "c": self.c}
+        for k, step in enumerate([] if self.steps is None else self.steps.T):
+            columns[f"b{k + 1}"] = np.where(step < np.inf, self.b + step, np.nan)
+        columns |= {f"a_{skill}": a for skill, a in zip(self.q.skills, self.a.T, strict=True)}
+        return pl.DataFrame({"item": self.q.items, **columns}, nan_to_null=True)
+
+    def _scores(
+        self, logits: NDArray[np.float64], items: NDArray[np.int64], rng: np.random.Generator
+    ) -> NDArray[np.int8]:
+        performance = logits - rng.logistic(size=logits.shape)
+        if self.steps is not None:
+            return np.sum([performance > step[items] for step in self.steps.T], 0, dtype=np.int8)
+        guessed = self.c is not None and rng.random(logits.shape) < self.c[items]
+        return ((performance > 0) | guessed).astype(np.int8)
 
     def abilities(self, persons: int, rng: np.random.Generator) -> NDArray[np.float64]:
         return rng.standard_normal((persons, len(self.cov))) @ np.linalg.cholesky(self.cov).T
@@ -50,8 +83,8 @@ class Truth:
         ids = pl.Series("person", np.arange(first, first + len(theta))).cast(pl.String)
         ids = ("p" + ids.str.zfill(5)).alias("person")
         if per_person is None:
-            correct = rng.logistic(size=(len(theta), len(self.b))) < theta @ self.a.T - self.b
-            wide = pl.DataFrame(correct.astype(np.int8), list(self.q.items), orient="row")
+            scores = self._scores(theta @ self.a.T - self.b, np.arange(len(self.b)), rng)
+            wide = pl.DataFrame(scores, list(self.q.items), orient="row")
             return wide.insert_column(0, ids)
         items = np.array([rng.choice(len(self.b), per_person, replace=False) for _ in theta])
         logits = (
@@ -62,7 +95,7 @@ class Truth:
             {
                 "person": ids.gather(np.arange(len(theta)).repeat(per_person)),
                 "item": pl.Series(self.q.items).gather(items.ravel()),
-                "response": (rng.logistic(size=items.shape) < logits).astype(np.int8).ravel(),
+                "response": self._scores(logits, items, rng).ravel(),
             }
         )
 
@@ -130,12 +163,14 @@ def simulate(
     responses_per_person: int | None = None,
     seed: int = 0,
     design: str = "default",
+    family: str = "2pl",
 ) -> None:
     """Write `responses/`, `q_matrix.csv` and `truth/` into a folder."""
     import pyarrow.parquet as pq
 
     if design not in DESIGNS:
         raise InputError(f"the designs are {listed(DESIGNS)}, not {design}")
+    configure({"model.family": family})
     draw, usual_items, usual_skills = DESIGNS[design]
     items, skills = (
         usual_items if items is None else items,
@@ -149,21 +184,18 @@ def simulate(
     if responses_per_person is not None and not 1 <= responses_per_person <= items:
         raise InputError(f"responses per person must be from 1 to the {items} items")
     rng, ticker = np.random.default_rng(seed), Ticker()
-    truth = draw(items, skills, rng)
+    truth = draw(items, skills, rng).as_family(family, rng)
     names, size = truth.q.skills, max(1, SHARD_CELLS // (responses_per_person or items))
     with FOLDER.replacing(out) as folder:
         write_table(truth.q.frame(), folder / "q_matrix.csv")
-        slopes = {f"a_{skill}": a for skill, a in zip(names, truth.a.T, strict=True)}
-        write_table(
-            pl.DataFrame({"item": truth.q.items, "b": truth.b, **slopes}),
-            folder / "truth/items.csv",
-        )
+        write_table(truth.table(), folder / "truth/items.csv")
         correlation = pl.DataFrame({"skill": names, **dict(zip(names, truth.cov, strict=True))})
         write_table(correlation, folder / "truth/correlation.csv")
         (folder / FOLDER.marker).write_text(
             json.dumps(
                 {
                     "design": design,
+                    "family": family,
                     "persons": persons,
                     "responses_per_person": responses_per_person,
                     "seed": seed,

@@ -1,7 +1,7 @@
 """The model folder: JSON and safetensors, with a format version and no pickle."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ from ml2p.training.tally import Tally
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.mlp import Network, Shape
 
-FORMAT = 1
+FORMAT = 2  # 2 added `crossed`, and decoders with `guessing` or `steps`
 TABLES = ("items", "correlation", "correlation_se", "population", "q_matrix")
 FOLDER = Folder("model.json", ["parameters.safetensors", *(f"{name}.csv" for name in TABLES)])
 
@@ -35,15 +35,15 @@ def save(model: Model, folder: str | PathLike[str]) -> None:
         "q": torch.from_numpy(model.q.loads),
         "tally": estimate.tally.table,
         "ab": estimate.ab,
+        "crossed": estimate.crossed,
     }
     for group, record in {
         "decoder": estimate.decoder,
         "errors": estimate.errors,
         "link": model.link,
     }.items():
-        tensors |= (
-            {f"{group}/{f.name}": getattr(record, f.name) for f in fields(record)} if record else {}
-        )
+        named = asdict(record) if record else {}
+        tensors |= {f"{group}/{name}": x for name, x in named.items() if x is not None}
     if network:
         tensors |= network.state_dict(prefix="network/")
     description = {
@@ -81,13 +81,19 @@ def load(location: str | PathLike[str]) -> Model:
                 f"{folder} was saved by a newer ml2p (format {saved['format']}). Upgrade"
             )
         return _model(saved, load_tensors((folder / "parameters.safetensors").read_bytes()))
-    except (json.JSONDecodeError, KeyError, SafetensorError, FileNotFoundError) as error:
+    except (json.JSONDecodeError, KeyError, TypeError, SafetensorError, FileNotFoundError) as error:
         raise InputError(f"{folder} is damaged: {error!r}") from None
 
 
 def _model(saved: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
     def record(kind: type[Record], group: str) -> Record:
-        return kind(*(tensors[f"{group}/{field.name}"] for field in fields(kind)))
+        names = (name for name in tensors if name.startswith(f"{group}/"))
+        return kind(**{name.removeprefix(f"{group}/"): tensors[name] for name in names})
+
+    if saved["format"] == 1:
+        tensors["crossed"] = tensors["ab"].new_zeros(
+            len(saved["items"]), len(saved["skills"]) + 1, 0
+        )
 
     network = None
     if saved["network"]:
@@ -98,7 +104,7 @@ def _model(saved: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
         **saved["convergence"] | {"curve": tuple(saved["convergence"]["curve"])}
     )
     estimate = Estimate(
-        record(Decoder, "decoder"), record(Decoder, "errors"), tensors["ab"],
+        record(Decoder, "decoder"), record(Decoder, "errors"), tensors["ab"], tensors["crossed"],
         convergence, saved["persons"], Tally(tensors["tally"]), network,
     )  # fmt: skip
     q = QMatrix(tuple(saved["items"]), tuple(saved["skills"]), tensors["q"].numpy())

@@ -21,10 +21,10 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "data"
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference data")
 
 
-def sample(persons=1000, items=12, skills=2, seed=0, **changes):
+def sample(persons=1000, items=12, skills=2, seed=0, family="2pl", **changes):
     """A test, wide responses to it, and the abilities behind them."""
     rng = np.random.default_rng(seed)
-    truth = random_test(items, skills, rng)
+    truth = random_test(items, skills, rng).as_family(family, rng)
     truth = replace(truth, **{name: change(truth) for name, change in changes.items()})
     theta = truth.abilities(persons, rng)
     return truth, truth.respond(theta, rng), theta
@@ -43,7 +43,9 @@ def with_missing(wide, share, seed=0):
 def decoder_of(truth):
     zero = np.zeros(len(truth.cov))
     return Decoder(
-        *(torch.tensor(x, dtype=torch.float64) for x in (truth.a, truth.b, zero, truth.cov))
+        *(torch.tensor(x, dtype=torch.float64) for x in (truth.a, truth.b, zero, truth.cov)),
+        guessing=None if truth.c is None else torch.tensor(truth.c)[:, None],
+        steps=None if truth.steps is None else torch.tensor(truth.steps),
     )
 
 

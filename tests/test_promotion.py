@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import ml2p
-from ml2p.promotion import checks_against, own_checks
+from ml2p.promotion import checks_against, compared, own_checks
 from support import answers_of, sample
 
 
@@ -20,7 +20,11 @@ def failed(champion, responses, config=None):
     model = ml2p.fit(responses.filter(~held), truth.q.frame(), config, link_to=reference)
     own = ml2p.evaluate(model, responses).metrics
     checks = own_checks(model, own) + checks_against(
-        reference, metrics, model, own, [answers_of(responses.filter(held))]
+        reference,
+        metrics,
+        model,
+        own,
+        [compared(reference, model, [answers_of(responses.filter(held))])],
     )
     return {check.name for check in checks if not check.passed}
 

@@ -38,9 +38,11 @@ class File:
         return self.system.open(self.path, "rb")
 
 
-def locate(source: str | PathLike[str], findings: Findings) -> list[File]:
+def locate(
+    source: str | PathLike[str], findings: Findings, within: AbstractFileSystem | None = None
+) -> list[File]:
     """The tables at a location, in the order of their names, with numbers read as numbers."""
-    system, root = url_to_fs(fspath(source))
+    system, root = (within, fspath(source)) if within else url_to_fs(fspath(source))
     if system.isfile(root):
         file = File(system, root, PurePosixPath(root).name, system.size(root))
         if file.format is None:

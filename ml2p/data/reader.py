@@ -1,63 +1,100 @@
 """The one reader of responses."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
-from ml2p.config import DataSettings
+from ml2p.config import Config
 from ml2p.data import tables
 from ml2p.data.buckets import by_person
 from ml2p.data.compact import Packer, Part
 from ml2p.data.files import File, locate
+from ml2p.data.names import clean
 from ml2p.data.rows import Normaliser
 from ml2p.data.tables import Table
 from ml2p.errors import Findings, InputError
 from ml2p.ticker import Ticker
+from ml2p.vae.answers import HIGHEST_SCORE
 
 IN_MEMORY = "the responses"
 
 
 class Reader:
-    """Streams responses as parts that hold whole persons. Problems go to `findings`."""
+    """Streams responses as parts that hold whole persons. Problems go to `findings`.
+
+    Of the columns that the settings name, those of `optional` roles may be absent, and those of
+    `skipped` roles are not read. Scores above `highest` are errors.
+    """
 
     def __init__(
         self,
         items: Sequence[str],
-        settings: DataSettings,
+        config: Config,
         findings: Findings,
         optional: Collection[str] = (),
+        skipped: Collection[str] = (),
+        highest: int | None = None,
     ) -> None:
-        self.items, self.findings = items, findings
-        self._rows = Normaliser(items, settings, findings, optional)
+        self.items, self.config, self.findings = items, config, findings
+        self.highest = highest or (HIGHEST_SCORE if config.model.family == "graded" else 1)
+        self._rows = Normaliser(items, config.data, findings, optional, skipped, self.highest)
+        self.notes = self._rows.notes
 
     def parts(self, responses: Table, recent: int | None = None) -> Iterator[Part]:
         """From all the responses, or from the last `recent` files by name."""
         if tables.is_path(responses):
-            files = locate(responses, self.findings)
-            if recent and len(files) > recent:
-                self.findings.add("note", f"read the last {recent:,} of {len(files):,} files")
-                files = files[-recent:]
-            groups = by_person(self._from_files(files), sum(map(tables.estimated_bytes, files)))
+            yield from self.parts_of(self.last(locate(responses, self.findings), recent))
         else:
-            groups = by_person(self._from_memory(responses), 0)
-        packer = Packer(self._rows)
+            yield from self.packed([list(self._from_memory(responses))])
+            self.report()
+
+    def last(self, files: list[File], recent: int | None) -> list[File]:
+        if recent and len(files) > recent:
+            self.findings.add("note", f"read the last {recent:,} of {len(files):,} files")
+        return files[-(recent or 0) :]
+
+    def parts_of(self, files: list[File]) -> Iterator[Part]:
+        expected = sum(tables.outline(file).size for file in files)
+        yield from self.packed(by_person(self.rows(files, range(len(files))), expected))
+        self.report()
+
+    def has_ids(self, columns: Sequence[str]) -> bool:
+        with suppress(InputError):  # reading the file will say what is wrong
+            return self._rows.has_ids(list(map(clean, columns)), "")
+        return False
+
+    def rows(self, files: list[File], numbers: range, first: int = 0) -> Iterator[pl.DataFrame]:
+        """The first half of reading: some of the files as rows, numbered from `first`."""
+        self._rows.is_one_table, self._rows.next_row = len(files) == 1, first
+        ticker, originals = Ticker(), dict[bytes, str]()
+        for number in numbers:
+            try:
+                for batch in self._batches(files[number], originals):
+                    ticker(f"reading file {number + 1:,} of {len(files):,}")
+                    yield self._rows.convert(batch, files[number].name, number)
+            except InputError as error:
+                self.findings.add("error", str(error))
+
+    def packed(self, groups: Iterable[list[pl.DataFrame]]) -> Iterator[Part]:
+        """The second half: from groups of rows, each with all of its persons' rows."""
+        packer = Packer(self.items, self.config.data.repeats, self.notes)
         for group in groups:
             yield from packer.pack([frame for frame in group if frame.height])
-        self._rows.report()
-        packer.report()
+
+    def report(self) -> None:
+        self.notes.report(self.config, self.highest, self.findings)
 
     def as_given(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table by person in the input's order, with ids of the input's type."""
-        types = self._rows.id_types
+        types = self.notes.id_types
         if all(dtype is None or dtype.is_integer() for dtype in types):
             table = table.cast(
                 {"person": next(iter(types)) or pl.Int64 if len(types) == 1 else pl.Int64}
             )
-        return table.sort("order").drop(
-            ["order"] if self._rows.has_occasions else ["order", "occasion"]
-        )
+        return table.sort("order").drop("order")
 
     def _from_memory(self, responses: Table) -> Iterator[pl.DataFrame]:
         if tables.is_frame(responses):
@@ -78,37 +115,17 @@ class Reader:
         for batch in frame.iter_slices(tables.batch_rows(frame.width)):
             yield self._rows.convert(batch, IN_MEMORY)
 
-    def _from_files(self, files: list[File]) -> Iterator[pl.DataFrame]:
-        self._rows.is_one_table = len(files) == 1
-        ticker = Ticker()
-        digests: dict[bytes, str] = {}
-        for number, file in enumerate(files, 1):
-            try:
-                for count, batch in enumerate(
-                    tables.batches(file, self._rows.known, self.findings)
-                ):
-                    ticker(f"reading file {number:,} of {len(files):,}")
-                    folders = {
-                        k: pl.lit(v, pl.String)
-                        for k, v in file.partitions.items()
-                        if k not in batch
-                    }
-                    if (
-                        count == 0
-                        and len(files) > 1
-                        and not self._rows.has_ids(batch.columns + list(folders), file.name)
-                    ):
-                        original = digests.setdefault(_digest(file), file.name)
-                        if original != file.name:
-                            self.findings.add(
-                                "note", f"{file.name} is a copy of {original}, and counted once"
-                            )
-                            break
-                    yield self._rows.convert(batch.with_columns(**folders), file.name)
-            except InputError as error:
-                self.findings.add("error", str(error))
-
-
-def _digest(file: File) -> bytes:
-    with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+    def _batches(self, file: File, originals: dict[bytes, str]) -> Iterator[pl.DataFrame]:
+        """With the columns that its folders stand for. Without ids, a copy of a file has none."""
+        for count, batch in enumerate(tables.batches(file, self._rows.known, self.findings)):
+            folders = {k: v for k, v in file.partitions.items() if k not in batch}
+            batch = batch.with_columns(pl.lit(v, pl.String).alias(k) for k, v in folders.items())
+            may_be_copy = count == 0 and not self._rows.is_one_table
+            if may_be_copy and not self._rows.has_ids(batch.columns, file.name):
+                with file.open() as stream:
+                    digest = hashlib.file_digest(stream, "sha256").digest()
+                if (original := originals.setdefault(digest, file.name)) != file.name:
+                    note = f"{file.name} is a copy of {original}, and counted once"
+                    self.findings.add("note", note)
+                    return
+            yield batch

@@ -1,12 +1,10 @@
 """Turning batches of a user's table, wide or long, into rows of one fixed schema.
 
-Every row has `person`, `occasion`, `time`, `file` and `order`, its place in the input. Wide rows
-add `answers`, an array over all the items. Long rows add `item`, a position, and `value`.
+Every row has `person`, `file` and `order`, its place in the input, and `occasion`, `time`, `weight`
+and `group` if its file does. Wide rows add `answers`, an array over all the items. Long rows add
+`item`, a position, and `value`.
 """
 
-import json
-import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
 
@@ -16,12 +14,14 @@ from numpy.typing import NDArray
 
 from ml2p.config import DataSettings
 from ml2p.data.names import USUAL, Index, clean, repeated, usual
+from ml2p.data.notes import Notes
 from ml2p.data.tables import is_unnamed
-from ml2p.data.values import INVALID, answer_codes, instants, is_plain, labels
+from ml2p.data.values import INVALID, answer_codes, instants, is_plain, labels, quantities
 from ml2p.errors import Findings, InputError, counted, listed
 from ml2p.vae.answers import MISSING
 
-ROLES = ("person", "item", "response", "time", "occasion")
+ROLES = ("person", "item", "response", "time", "occasion", "weight", "group")
+READ = {"occasion": labels, "time": instants, "weight": quantities, "group": labels}
 SPARSE = 1 / 8  # with a smaller share of the items answered, a list of answers beats a full row
 
 
@@ -41,20 +41,15 @@ class Normaliser:
         items: Sequence[str],
         settings: DataSettings,
         findings: Findings,
-        optional: Collection[str] = (),
+        optional: Collection[str],
+        skipped: Collection[str],
+        highest: int,
     ) -> None:
         self.items, self.index, self.settings = items, Index(items), settings
-        self.findings, self.optional = findings, optional  # roles whose named column may be absent
-        self.is_one_table = True
-        self.files: list[str] = []
-        self.id_types: dict[pl.DataType | None, str] = {}  # and a file of each. None: no ids
-        self.time_columns: set[str] = set()
-        self.has_occasions = False
-        self._rows = 0
+        self.findings, self.notes = findings, Notes()
+        self.optional, self.skipped, self.highest = {*optional, *skipped}, skipped, highest
+        self.is_one_table, self.next_row = True, 0
         self._place = cache(lambda name: self.index.get(clean(name)))
-        self._invalid: Counter[tuple[str, str, str]] = Counter()
-        self._strangers: Counter[str] = Counter()  # items that the Q-matrix lacks
-        self._unused: dict[str, bool] = {}  # other columns, and whether they look like items
 
     def known(self, name: str) -> bool:
         named = (getattr(self.settings, role) for role in ROLES)
@@ -63,9 +58,8 @@ class Normaliser:
     def has_ids(self, columns: list[str], file: str) -> bool:
         return self._column("person", columns, file) is not None
 
-    def convert(self, frame: pl.DataFrame, file: str) -> pl.DataFrame:
-        if self.files[-1:] != [file]:
-            self.files.append(file)
+    def convert(self, frame: pl.DataFrame, file: str, number: int = 0) -> pl.DataFrame:
+        self.notes.files[number] = file
         wide = [name for name in frame.columns if name in self.index]
         others = [name for name in frame.columns if name not in self.index]
         roles = {
@@ -81,7 +75,9 @@ class Normaliser:
             )
         if not roles["person"] and is_unnamed(frame.columns[0]) and self._are_ids(frame[:, 0]):
             roles["person"] = frame.columns[0]
-        rows, frame = self._rows_of(frame, roles, file)
+        read = {role: name for role, name in roles.items() if name and role not in self.skipped}
+        rows, frame = self._rows_of(frame, read, file)
+        rows = rows.with_columns(file=pl.lit(number, pl.Int32))
         unused = [frame[name] for name in others if name not in roles.values()]
         self._note_unused(unused, bool(wide), bool(roles["person"]))
         if wide:
@@ -113,35 +109,42 @@ class Normaliser:
         return found[0] if len(found) == 1 else None
 
     def _rows_of(
-        self, frame: pl.DataFrame, roles: dict[str, str | None], file: str
+        self, frame: pl.DataFrame, roles: dict[str, str], file: str
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The columns that wide and long rows share, and the frame without its empty rows."""
-        person, occasion, time = roles["person"], roles["occasion"], roles["time"]
-        if person and (unnamed := labels(frame[person]).is_null()).any():
+        person = roles.get("person")
+        ids = labels(frame[person]) if person else None
+        if ids is not None and ids.has_nulls():
             filled = pl.any_horizontal(labels(c).is_not_null() for c in frame if is_plain(c.dtype))
-            if count := frame.filter(unnamed & filled).height:
+            if count := frame.filter(ids.is_null() & filled).height:
                 self.findings.add(
                     "error", f"{file}: {counted(count, 'row')} with no id in column {person}"
                 )
-            frame = frame.filter(~unnamed)
-        self.id_types.setdefault(frame[person].dtype if person else None, file)
-        self.time_columns |= {time} if time else set()
-        self.has_occasions |= occasion is not None
-        order = pl.Series("order", np.arange(self._rows, self._rows + frame.height))
-        self._rows += frame.height
-        rows = order.to_frame().with_columns(
-            person=labels(frame[person] if person else order + 1),
-            occasion=labels(frame[occasion]).fill_null("") if occasion else pl.lit(""),
-            time=instants(frame[time]) if time else pl.lit(None, pl.Float64),
-            file=pl.lit(len(self.files) - 1, pl.Int32),
-        )
-        return rows, frame
+            frame, ids = frame.filter(ids.is_not_null()), ids.drop_nulls()
+        self.notes.id_types.setdefault(frame[person].dtype if person else None, file)
+        self.notes.columns |= roles.items()
+        self.notes.counts["rows"] += frame.height
+        order = pl.Series(np.arange(self.next_row, self.next_row + frame.height))
+        self.next_row += frame.height
+        rows = {"order": order, "person": labels(order + 1) if ids is None else ids}
+        rows |= {role: read(frame[roles[role]]) for role, read in READ.items() if role in roles}
+        if "weight" in rows:
+            self._check_weights(rows["weight"], frame[roles["weight"]], file)
+        return pl.DataFrame(rows), frame
+
+    def _check_weights(self, weights: pl.Series, cells: pl.Series, file: str) -> None:
+        if len(bad := cells.filter((weights < 0) | weights.is_infinite()).unique().sort()):
+            self.findings.add(
+                "error",
+                f"{file}: column {cells.name} has weights that are not numbers of 0 or more: "
+                + listed(repr(str(cell)[:40]) for cell in bad.head(5)),
+            )
 
     def _wide(self, rows: pl.DataFrame, frame: pl.DataFrame, file: str) -> pl.DataFrame:
         positions = np.array([self.index.get(name) for name in frame.columns], np.int32)
         if twice := repeated(self.items[i] for i in positions):
             raise InputError(f"{file}: more than one column is item {listed(twice)}")
-        codes = answer_codes(frame, self.settings.missing)
+        codes = answer_codes(frame, self.settings.missing, self.highest)
         for column in np.flatnonzero((codes == INVALID).any(0)).tolist():
             cells = frame[:, column].filter(codes[:, column] == INVALID)
             self._note_invalid(file, pl.repeat(cells.name, len(cells), eager=True), cells)
@@ -155,23 +158,20 @@ class Normaliser:
     def _long(
         self, rows: pl.DataFrame, item: pl.Series, answer: pl.DataFrame, file: str
     ) -> pl.DataFrame:
-        names = labels(item)
-        if names.has_nulls():
-            self.findings.add(
-                "error",
-                f"{file}: {counted(names.null_count(), 'row')} with no name in column {item.name}",
-            )
-        distinct = names.drop_nulls().unique()
-        places = pl.Series(list(map(self._place, distinct)), dtype=pl.Int32)
-        positions = names.replace_strict(distinct, places, default=None, return_dtype=pl.Int32)
-        self._strangers.update(
-            dict(names.filter(positions.is_null()).drop_nulls().value_counts().rows())
-        )
-        codes = answer_codes(answer, self.settings.missing)[:, 0]
-        codes[positions.is_null().to_numpy()] = MISSING
-        self._note_invalid(
-            file, names.filter(codes == INVALID), answer[:, 0].filter(codes == INVALID)
-        )
+        distinct = item.unique()  # few, so that cleaning them costs nothing
+        cleaned = labels(distinct)
+        if cleaned.has_nulls():
+            blank = counted(labels(item).null_count(), "row")
+            self.findings.add("error", f"{file}: {blank} with no name in column {item.name}")
+        places = pl.Series([name and self._place(name) for name in cleaned], dtype=pl.Int32)
+        positions = item.replace_strict(distinct, places, default=None, return_dtype=pl.Int32)
+        codes = answer_codes(answer, self.settings.missing, self.highest)[:, 0]
+        if positions.has_nulls():
+            strangers = labels(item.filter(positions.is_null())).drop_nulls()
+            self.notes.strangers.update(dict(strangers.value_counts().rows()))
+            codes[positions.is_null().to_numpy()] = MISSING
+        if (invalid := codes == INVALID).any():
+            self._note_invalid(file, labels(item.filter(invalid)), answer[:, 0].filter(invalid))
         return rows.with_columns(item=positions.fill_null(0), value=np.maximum(codes, MISSING))
 
     def _note_invalid(self, file: str, items: pl.Series, cells: pl.Series) -> None:
@@ -179,52 +179,17 @@ class Normaliser:
         for item, cell, count in (
             found.sort("len", "item", "cell", descending=[True, False, False]).head(1000).rows()
         ):
-            self._invalid[file, item, cell] += count
+            self.notes.invalid[file, item, cell] += count
 
     def _note_unused(self, columns: list[pl.Series], wide: bool, has_ids: bool) -> None:
         for column in columns:
             like_item = like_id = False
             if wide and is_plain(column.dtype):
-                codes = answer_codes(column.to_frame(), self.settings.missing)
+                codes = answer_codes(column.to_frame(), self.settings.missing, 1)
                 like_item = bool((codes != INVALID).all() and (codes >= 0).any())
                 like_id = not (has_ids or like_item or column.dtype.is_float())
             if like_id and column.is_unique().all():
                 warning = f"persons are numbered, though {column.name} could be their id"
                 self.findings.add("warning", f"{warning}. Set data.person")
             if like_item or not is_unnamed(column.name):
-                self._unused[column.name] = like_item or self._unused.get(column.name, False)
-
-    def report(self) -> None:
-        """Add the counts to the findings, once every batch is in."""
-        add = self.findings.add
-        self.findings.unused |= {*self._unused, *self._strangers}
-        by_file: dict[str, list[str]] = {}
-        for (file, item, cell), count in self._invalid.items():
-            by_file.setdefault(file, []).append(f"{cell[:40]!r} at item {item} ({count:,}x)")
-        for file, cells in by_file.items():
-            code = next(cell for name, _, cell in self._invalid if name == file)[:40]
-            code = code if re.fullmatch(r"[\w.-]+", code) and code != "-" else json.dumps(code)
-            add(
-                "error",
-                f"{file}: values that are neither 0, 1 nor missing: {listed(cells)}. Score them "
-                f"as 0 or 1, or declare codes for 'not answered': "
-                f"--set 'data.missing=[{code}]'",
-            )
-        if None in self.id_types and len(self.id_types) > 1:
-            add("error", f"{self.id_types[None]} has no column of person ids, and other files do")
-        elif None in self.id_types:
-            add("note", f"no column of person ids: numbered {counted(self._rows, 'row')} from 1")
-        if like_items := [name for name, like in self._unused.items() if like]:
-            add(
-                "warning",
-                f"{counted(len(like_items), 'column')} of 0/1 not in the Q-matrix, and not used: "
-                f"{listed(like_items)}",
-            )
-        if rest := [name for name, like in self._unused.items() if not like]:
-            add("note", f"{counted(len(rest), 'other column')} not used: {listed(rest)}")
-        if self._strangers:
-            add(
-                "warning",
-                f"{counted(len(self._strangers), 'item')} not in the Q-matrix, and not used "
-                f"({counted(self._strangers.total(), 'row')}): {listed(sorted(self._strangers))}",
-            )
+                self.notes.unused[column.name] += like_item

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import zip_longest
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
@@ -43,16 +43,36 @@ def as_frame(table: Table) -> pl.DataFrame:
         return _named(frame, frame.columns)
     if not is_frame(table):
         raise InputError(f"expected a path, a frame or an array, not {type(table).__name__}")
-    if any(table.index.names) or table.index.inferred_type == "string":
+    if _is_named_by_index(table):
         names = [name or "" for name in table.index.names]
         table = table.reset_index(names=names, drop=any(n in table.columns for n in names))
-    columns = [_from_pandas(column).alias(str(i)) for i, (_, column) in enumerate(table.items())]
+    columns = [_from_pandas(series).alias(str(i)) for i, (_, series) in enumerate(table.items())]
     return _named(pl.DataFrame(columns), table.columns)
 
 
 def is_frame(table: Table) -> bool:
     pandas = sys.modules.get("pandas")
     return isinstance(table, (pl.DataFrame, pl.LazyFrame, pandas.DataFrame if pandas else ()))
+
+
+def is_plain_frame(table: Table) -> bool:
+    """Whether it is a frame in memory, and has no index that could name its rows."""
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return isinstance(table, pl.DataFrame)
+    return is_frame(table) and not _is_named_by_index(table)
+
+
+def _is_named_by_index(table: Table) -> bool:
+    return any(table.index.names) or table.index.inferred_type == "string"
+
+
+def cells(table: Table) -> NDArray[Any]:
+    """A small frame's values."""
+    return np.array(table.rows(), object) if isinstance(table, pl.DataFrame) else np.asarray(table)
+
+
+def column(table: Table, name: str) -> pl.Series:
+    return table.get_column(name) if isinstance(table, pl.DataFrame) else _from_pandas(table[name])
 
 
 def as_array(table: Table) -> NDArray[Any]:
@@ -108,18 +128,25 @@ def batches(file: File, known: Known, findings: Findings) -> Iterator[pl.DataFra
         ) from None
 
 
-def estimated_bytes(file: File) -> int:
-    """Roughly what the file's responses take in memory: a byte a cell and 50 a row."""
+class Outline(NamedTuple):
+    """What a file tells without being read. Only Parquet tells its rows and columns."""
+
+    size: int  # roughly what its responses take in memory: a byte a cell and 50 a row
+    rows: int = 0
+    columns: Sequence[str] = ()
+
+
+def outline(file: File) -> Outline:
     import pyarrow.parquet as pq
 
     if file.format != "parquet":
-        return 4 * file.size
+        return Outline(4 * file.size)
     try:
         with file.open() as stream:
             meta = pq.read_metadata(stream)
     except (ValueError, OSError):
-        return 0  # reading it will say what is wrong
-    return meta.num_rows * (meta.num_columns + 50)
+        return Outline(0)  # reading it will say what is wrong
+    return Outline(meta.num_rows * (meta.num_columns + 50), meta.num_rows, meta.schema.names)
 
 
 def _parquet(file: File) -> Iterator[pl.DataFrame]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ml2p.config import Config
@@ -16,34 +17,55 @@ from ml2p.vae.answers import MISSING, Answers
 from ml2p.vae.blocks import slices
 
 
+class Census:
+    """What validation counts in compact answers. The censuses of different persons add up."""
+
+    def __init__(self, items: int) -> None:
+        self.tally, self.persons, self.silent = Tally.of([], items), 0, 0
+        self.booklets = np.arange(items)  # see `_linked`
+
+    def count(self, answers: Answers) -> Answers:
+        """Returns the persons that a fit can use."""
+        usable = answers.informative()
+        self.persons += len(answers)
+        self.silent += len(answers) - len(usable)
+        self.tally += Tally.of([usable], len(self.booklets))
+        for rows in slices(len(usable), usable.values.shape[1], CPU):
+            self.booklets = _linked(self.booklets, usable[rows])
+        return usable
+
+    def merge(self, other: "Census") -> None:
+        self.tally += other.tally
+        self.persons += other.persons
+        self.silent += other.silent
+        # As if one person had answered each item together with the first of its booklet.
+        pairs = torch.from_numpy(np.column_stack([np.arange(len(self.booklets)), other.booklets]))
+        self.booklets = _linked(self.booklets, Answers(pairs * 0, pairs[:, 0], pairs))
+
+    def report(self, q: QMatrix, config: Config, findings: Findings) -> None:
+        if self.silent:
+            why = "no answers" + " or a weight of 0" * bool(config.data.weight)
+            findings.add(
+                "note", f"{counted(self.silent, 'person')} with {why}: left out of the fit"
+            )
+        if answers := int(self.tally.counts.sum()):
+            read = f"read {counted(self.persons, 'person')} and {counted(answers, 'answer')}"
+            findings.add("note", read)
+            _check_items(q, self.tally, findings)
+            _check_scores(q, self.tally, findings)
+            _check_links(q, self.booklets, self.tally.estimable.numpy(), findings)
+        elif not findings.at("error"):
+            findings.add("error", "the responses hold no answer to any item of the Q-matrix")
+
+
 def validated(
-    responses: Table, q: QMatrix, config: Config, findings: Findings
+    responses: Table, q: QMatrix, config: Config, findings: Findings, census: Census
 ) -> Iterator[Answers]:
     """Stream the responses in compact form. When it ends, `findings` holds all that was noticed."""
-    tally, groups = Tally.empty(len(q.items)), np.arange(len(q.items))
-    persons = silent = 0
-    for _, answers in Reader(q.items, config.data, findings).parts(
-        responses, config.train.recent_shards
-    ):
-        answered = answers.values.amax(1) != MISSING
-        persons, silent = persons + len(answers), silent + int((~answered).sum())
-        answers = answers if answered.all() else answers[answered]
-        tally += Tally.of(answers, len(q.items))
-        for rows in slices(len(answers), answers.values.shape[1], CPU):
-            groups = _linked(groups, answers[rows])
-        if len(answers):
-            yield answers
-    if silent:
-        findings.add("note", f"{counted(silent, 'person')} with no answers: left out of the fit")
-    if tally.counts.any():
-        findings.add(
-            "note",
-            f"read {counted(persons, 'person')} and {counted(int(tally.counts.sum()), 'answer')}",
-        )
-        _check_items(q, tally, findings)
-        _check_links(q, groups, tally.estimable.numpy(), findings)
-    elif not findings.at("error"):
-        findings.add("error", "the responses hold no answer to any item of the Q-matrix")
+    reader = Reader(q.items, config, findings)
+    parts = reader.parts(responses, config.train.recent_shards)
+    yield from filter(len, (census.count(part.answers) for part in parts))
+    census.report(q, config, findings)
 
 
 def unidentified(loads: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -77,6 +99,26 @@ def _check_items(q: QMatrix, tally: Tally, findings: Findings) -> None:
         findings.add("warning", f"skills with under three items: {listed(thin)}")
     if weak := q.skills_where(unidentified(loads)):
         findings.add("warning", not_identified(weak))
+
+
+def _check_scores(q: QMatrix, tally: Tally, findings: Findings) -> None:
+    used = (tally.counts > 0).numpy()
+    # 7, 8 and 9 are the usual codes for not reached, not given and omitted.
+    apart = used[:, :4].any(1) & used[:, 7:10].any(1) & ~(used[:, 4:7].any(1) | used[:, 10:].any(1))
+    if names := q.items_where(apart):
+        codes = (7 + np.flatnonzero(used[apart, 7:10].any(0))).tolist()
+        findings.add(
+            "error",
+            f"items {listed(names)} have scores of {listed(codes)}, and none from 4 to 6. If those "
+            f"mean 'not answered': --set 'data.missing={codes}'. If not, number the scores from 0 "
+            "without gaps",
+        )
+    elif unused := [f"{score} of {q.items[i]}" for i, score in tally.unused.nonzero().tolist()]:
+        findings.add(
+            "warning",
+            f"{counted(len(unused), 'score')} that nobody got, with no threshold of their own: "
+            + listed(unused),
+        )
 
 
 def not_identified(skills: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,35 +32,50 @@ def _number(text: str) -> float:
         return math.inf
 
 
-def _code(numbers: NDArray[np.floating], missing: Collection[str]) -> NDArray[np.int8]:
-    codes = (numbers == 1).view(np.int8)
-    other = (numbers != 0) & (numbers != 1)
-    if other.any():
+def number_codes(numbers: NDArray[Any], missing: Collection[str], highest: int) -> NDArray[np.int8]:
+    """Each number as a score up to `highest`, MISSING or INVALID."""
+    with np.errstate(invalid="ignore"):
+        codes = numbers.astype(np.int8)
+    other = (codes != numbers) | (codes.view(np.uint8) > highest)
+    declared = list(filter(math.isfinite, map(_number, missing)))
+    if declared or other.any():
         absent = np.isnan(numbers)
-        for code in filter(math.isfinite, map(_number, missing)):
+        for code in declared:
             absent |= numbers == code
-        codes += other * np.int8(INVALID) + (other & absent) * np.int8(MISSING - INVALID)
+        other &= ~absent
+        codes *= ~(other | absent)
+        codes += other * np.int8(INVALID) + absent * np.int8(MISSING)
     return codes
 
 
-def answer_codes(frame: pl.DataFrame, missing: Collection[str]) -> NDArray[np.int8]:
-    """Each cell as 0, 1, MISSING or INVALID. `missing` holds the declared codes."""
-    is_text = np.array(
-        [not (t.is_numeric() or t in (pl.Boolean, pl.Null)) for t in frame.dtypes], bool
-    )
+def answer_codes(frame: pl.DataFrame, missing: Collection[str], highest: int) -> NDArray[np.int8]:
+    """Each cell as a score, MISSING or INVALID. `missing` holds the declared codes."""
+    dtypes = frame.dtypes
+    if set(dtypes) in ({pl.Int8}, {pl.UInt8}):  # in a quarter of the memory, unless null
+        return number_codes(frame.to_numpy(), missing, highest)
+    is_text = np.array([not (t.is_numeric() or t in (pl.Boolean, pl.Null)) for t in dtypes], bool)
     codes = np.empty(frame.shape, np.int8, order="F")
     if not is_text.all():
         numbers = frame[:, np.flatnonzero(~is_text).tolist()].cast(pl.Float32).to_numpy()
-        codes[:, ~is_text] = _code(numbers, missing)
+        codes[:, ~is_text] = number_codes(numbers, missing, highest)
     if is_text.any():
         cells = pl.concat(frame[:, np.flatnonzero(is_text).tolist()].cast(pl.String)).fill_null("")
         distinct, declared = cells.unique(), {code.strip().casefold() for code in missing}
         meanings = [math.nan if t.strip().casefold() in declared else _number(t) for t in distinct]
         coded = cells.replace_strict(
-            distinct, _code(np.array(meanings), missing), return_dtype=pl.Int8
+            distinct, number_codes(np.array(meanings), missing, highest), return_dtype=pl.Int8
         )
         codes[:, is_text] = coded.to_numpy().reshape(is_text.sum(), frame.height).T
     return codes
+
+
+def quantities(column: pl.Series) -> pl.Series:
+    """Numbers: null where blank, and infinite where unreadable. A comma is a decimal mark."""
+    if column.dtype.is_numeric():
+        return column.cast(pl.Float64).fill_nan(None)
+    distinct = (cells := column.cast(pl.String).fill_null("")).unique()
+    numbers = pl.Series(map(_number, distinct), dtype=pl.Float64)
+    return cells.replace_strict(distinct, numbers, return_dtype=pl.Float64).fill_nan(None)
 
 
 def labels(column: pl.Series) -> pl.Series:
@@ -70,7 +86,8 @@ def labels(column: pl.Series) -> pl.Series:
             column = column.cast(pl.Int64)
     if column.dtype.is_integer():
         return column.cast(pl.String)
-    return column.cast(pl.String).str.strip_chars().replace("", None)
+    text = column.cast(pl.String).str.strip_chars()
+    return text.replace("", None) if (text == "").any() else text
 
 
 def instants(column: pl.Series) -> pl.Series:

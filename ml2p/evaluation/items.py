@@ -2,14 +2,16 @@
 
 Predicting an answer from a score that it helped to make would flatter every item, and most of all
 on short tests. Left out, mean squares are 1 and residuals are zero for a sound item.
+A graded answer counts as its share of the item's highest score.
 """
 
 import torch
 from torch import Tensor
 
 from ml2p.vae.blocks import Block
+from ml2p.vae.curves import Curves
 from ml2p.vae.decoder import Decoder
-from ml2p.vae.tied import Posterior, curve
+from ml2p.vae.tied import Posterior
 
 BINS, BIN_WIDTH = 12, 0.4  # along an item's own direction, in standard deviations of ability
 
@@ -23,30 +25,27 @@ class ItemFit:
         self.by_bin = decoder.b.new_zeros(5, len(loads) * BINS, dtype=torch.float64)
         self.by_item = decoder.b.new_zeros(len(loads), 7, dtype=torch.float64)
 
-    def add(self, block: Block, q: Posterior) -> None:
-        v, answered = block.variance(q.cov), block.sign.abs()
+    def of(self, block: Block, q: Posterior) -> list[Tensor]:
+        """What a block adds to `totals`."""
+        v, answered = block.variance(q.cov), block.answered
         wider = v / (1 - q.w * v).clamp(min=0.05)  # the logit's variance without this answer
         own = wider * q.r  # and what the answer added to its mean
-        p = curve(block.logits(q.mean[:, None])[:, 0] - own, wider)[0].clamp_(1e-4, 1 - 1e-4)
+        predicted = Curves.of(block, block.logits(q.mean[:, None])[:, 0] - own, wider)
         along = ((q.mean - block.decoder.mean)[:, None] @ block.lookup(self.direction).mT)[:, 0]
         x = (along - own / block.lookup(self.length)) * answered
-        y, variance = block.correct, p * (1 - p) * answered
-        square = (y - p).square() * answered
+        y, p, (second, fourth) = block.credits, predicted.credit * answered, predicted.moments()
+        variance, inverse = second * answered, answered / second.clamp(min=1e-4)
+        square, noise = (y - p).square(), (fourth - second.square()) * answered
 
         place = (x / BIN_WIDTH + BINS / 2).clamp(0, BINS - 1).long() + BINS * block.items
-        for total, term in zip(self.by_bin, (answered, y, p * answered, variance, x), strict=True):
-            total += place.flatten().bincount(term.flatten(), len(total))
-        inverse = answered / (p * (1 - p))
-        terms = (
-            square,
-            square * inverse,
-            variance * (1 - 4 * variance),
-            inverse - 4 * answered,
-            x * x,
-            x * y,
-            variance,
-        )
-        self.by_item += block.by_item(torch.stack(terms, 1))
+        binned, size = (answered, y, p, variance, x), self.by_bin.shape[1]
+        by_bin = torch.stack([place.flatten().bincount(term.flatten(), size) for term in binned])
+        terms = square, square * inverse, noise, noise * inverse.square(), x * x, x * y, y * y
+        return [by_bin, block.by_item(torch.stack(terms, 1))]
+
+    @property
+    def totals(self) -> list[Tensor]:
+        return [self.by_bin, self.by_item]
 
     def curves(self) -> Tensor:
         """[I, bins, 4]: answers, their mean ability, and observed and modelled proportions."""
@@ -56,14 +55,14 @@ class ItemFit:
     def statistics(self) -> dict[str, Tensor]:
         """By item. Each `_z` is the significance of its statistic as a normal deviate."""
         count, right, expected, variance, x = self.by_bin.cpu().view(5, -1, BINS)
-        square, standardised, infit_noise, outfit_noise, xx, xy, information = self.by_item.cpu().T
-        n, gap = count.sum(1), (right - expected).square()
+        square, standardised, infit_noise, outfit_noise, xx, xy, yy = self.by_item.cpu().T
+        n, information, gap = count.sum(1), variance.sum(1), (right - expected).square()
         p, mean_x = right.sum(1) / n, x.sum(1) / n
         enough = variance >= 2  # for a chi-square
         chi_square = (gap / variance).where(enough, 0).sum(1)
         p_value = torch.special.gammaincc(enough.sum(1).double() / 2, chi_square / 2)
-        rest = (xy / n - mean_x * p) / ((xx / n - mean_x**2) * p * (1 - p)).sqrt()
-        rest = rest.where((p > 0) & (p < 1), torch.nan)
+        rest = (xy / n - mean_x * p) / ((xx / n - mean_x**2) * (yy / n - p**2)).sqrt()
+        rest = rest.where(yy / n - p**2 > 1e-9, torch.nan)
         return {
             "answers": n,
             "p_correct": p,

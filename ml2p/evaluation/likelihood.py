@@ -20,4 +20,6 @@ def likelihood_draws(answers: float, skills: int, device: torch.device) -> Draws
 def logliks(block: Block, q: Posterior, draws: Draws) -> Tensor:
     """[n] in float64."""
     parts = in_parts(block, q, draws.pairs)
-    return torch.cat([importance(part, p, draws[part.keys]).loglik for part, p in parts]).double()
+    return torch.cat(
+        [importance(part, p, draws[part.answers.keys]).loglik for part, p in parts]
+    ).double()

@@ -1,4 +1,7 @@
-"""How well the model predicts answers that were hidden from the encoder."""
+"""How well the model predicts answers that were hidden from the encoder.
+
+For a graded item, each of its thresholds is one prediction: whether the score reaches it.
+"""
 
 from dataclasses import replace
 
@@ -6,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ml2p.evaluation.likelihood import TOLERANCE
-from ml2p.training.share import uniform
-from ml2p.vae.answers import scrambled
+from ml2p.vae.answers import MISSING, scrambled, uniform
 from ml2p.vae.blocks import Block
-from ml2p.vae.tied import encode, expectations
+from ml2p.vae.curves import Curves
+from ml2p.vae.tied import encode
 
 HIDDEN = 0.2  # of each person's answers
 BINS = 2000  # of predicted probability: the AUC is exact to about one over this
@@ -49,14 +52,31 @@ class HiddenAnswers:
     """The model's predictions, beside those of each item's proportion correct in training."""
 
     def __init__(self, counts: Tensor) -> None:
-        self.item_means = (counts[:, 1] + 0.5) / (counts.sum(1) + 1)
+        reached = counts.flip(1).cumsum(1).flip(1)
+        self.item_means = ((reached[:, 1:] + 0.5) / (reached[:, :1] + 1)).T
         self.model, self.baseline = Predictions(), Predictions()
 
-    def add(self, block: Block) -> None:
-        ranks = uniform(scrambled(block.keys)[:, None] + block.items, seed=0)
-        hidden = (ranks < HIDDEN) & (block.sign != 0)
-        q = encode(replace(block, sign=block.sign * ~hidden), TOLERANCE)
-        r, _ = expectations(block, q.mean, block.variance(q.cov))
-        y = block.correct[hidden]
-        self.model.add(y - r[hidden], y)
-        self.baseline.add(self.item_means[block.items.expand_as(hidden)[hidden].cpu()], y)
+    @property
+    def totals(self) -> list[Tensor]:
+        return [self.model.sums, self.baseline.sums]
+
+    def of(self, block: Block) -> list[Tensor]:
+        """What a block adds to `totals`."""
+        answers, decoder, model, baseline = (
+            block.answers,
+            block.decoder,
+            Predictions(),
+            Predictions(),
+        )
+        ranks = uniform(scrambled(answers.keys)[:, None] + block.items, seed=0)
+        hidden = (ranks < HIDDEN) & (answers.values != MISSING)
+        shown = replace(answers, values=answers.values.masked_fill(hidden, MISSING))
+        q = encode(replace(block, answers=shown), TOLERANCE)
+        curves = Curves.of(block, block.logits(q.mean[:, None])[:, 0], block.variance(q.cov))
+        for k, (p, means) in enumerate(zip(curves.reached, self.item_means, strict=False)):
+            counts = decoder.steps is None or block.lookup(decoder.has_threshold[:, k])
+            cells = (hidden & counts).flatten().nonzero()[:, 0]
+            y, items = answers.values.take(cells) > k, block.items.expand_as(hidden)
+            model.add(p.take(cells), y)
+            baseline.add(means[items.take(cells).cpu()], y)
+        return [model.sums, baseline.sums]

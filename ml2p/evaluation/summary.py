@@ -1,8 +1,8 @@
-"""One pass over responses that gathers every statistic, and the flags that follow from them."""
+"""From sums over persons to an evaluation: the statistics, and the flags that follow."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -14,22 +14,19 @@ from torch import Tensor
 from ml2p.config import Settings
 from ml2p.data.tables import Table
 from ml2p.devices import choose_device
-from ml2p.errors import Findings, InputError, counted
+from ml2p.errors import Findings, InputError
 from ml2p.evaluation import recovery
-from ml2p.evaluation.items import ItemFit
-from ml2p.evaluation.likelihood import TOLERANCE, likelihood_draws, logliks
-from ml2p.evaluation.pairs import Dependence, PairFit
-from ml2p.evaluation.persons import PersonSums
-from ml2p.evaluation.prediction import HiddenAnswers
+from ml2p.evaluation.fairness import Fairness, compare
+from ml2p.evaluation.pairs import Dependence
+from ml2p.evaluation.sums import Sums
 from ml2p.model import Model
 from ml2p.outputs import Folder, write_table
 from ml2p.storage import load
-from ml2p.ticker import Ticker
-from ml2p.vae.answers import MISSING, Answers
-from ml2p.vae.blocks import blocks
-from ml2p.vae.tied import encode
+from ml2p.vae.answers import Answers
 
-FOLDER = Folder("item_fit.csv", ["metrics.json", "report.html", "dependent_pairs.csv"])
+FOLDER = Folder(
+    "item_fit.csv", ["metrics.json", "report.html", "dependent_pairs.csv", "groups.csv", "dif.csv"]
+)
 SIGNIFICANT = 3.3  # a z: one sound item in a thousand exceeds it
 
 
@@ -43,9 +40,10 @@ class Evaluation:
     curves: Tensor  # see `ItemFit.curves`
     calibration: Tensor  # see `Predictions.calibration`
     histogram: Tensor  # [K, bins] of scores
+    fairness: Fairness | None  # with `data.group`
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write `report.html`, `metrics.json`, `item_fit.csv` and `dependent_pairs.csv`."""
+        """Write `report.html`, `metrics.json`, and the tables as CSV files."""
         from ml2p.evaluation.report import render
 
         with FOLDER.replacing(folder) as new:
@@ -53,6 +51,9 @@ class Evaluation:
             (new / "report.html").write_text(render(self), encoding="utf-8")
             write_table(self.item_fit, new / "item_fit.csv")
             write_table(self.dependent_pairs, new / "dependent_pairs.csv")
+            if self.fairness:
+                write_table(self.fairness.groups, new / "groups.csv")
+                write_table(self.fairness.dif, new / "dif.csv")
 
 
 def evaluate(
@@ -70,7 +71,9 @@ def evaluate(
         yield from (part.answers for part in model.reader(config, findings).parts(responses))
         findings.stop_on_errors()
 
-    evaluation = assess(model, answers(), None, findings, choose_device(config.train.device))
+    sums = Sums(model, choose_device(config.train.device))
+    sums.add(answers(), fitted=True, predict=True)
+    evaluation = assess(model, sums, findings)
     if truth:
         for name, pairs in recovery.paired(
             model, model.score(responses, config), Path(truth)
@@ -80,42 +83,13 @@ def evaluate(
     return evaluation
 
 
-def assess(
-    model: Model,
-    fitted: Iterable[Answers],
-    held_out: Iterable[Answers] | None,
-    findings: Findings,
-    device: torch.device,
-) -> Evaluation:
-    """The likelihood, AIC and BIC come from `fitted`, and prediction from `held_out`, or from
-    `fitted` if that is None. Everything else comes from all persons."""
-    estimate, ticker = model.estimate, Ticker()
-    decoder = estimate.decoder.to(device, torch.float32)
-    draws = likelihood_draws(float(estimate.tally.counts.sum()), len(model.skills), device)
-    persons, items = PersonSums(decoder), ItemFit(decoder, torch.from_numpy(model.q.loads))
-    pairs, hidden = (
-        PairFit(decoder, estimate.tally.counts.sum(1)),
-        HiddenAnswers(estimate.tally.counts),
-    )
-
-    def gather(data: Iterable[Answers], predict: bool) -> tuple[float, int]:
-        loglik, before = 0.0, persons.count
-        usable = (part.only(model.estimated) for part in data)
-        for block in blocks((part[part.values.amax(1) != MISSING] for part in usable), decoder):
-            q = encode(block, TOLERANCE)
-            loglik += float(logliks(block, q, draws).sum())
-            for sums in persons, items, pairs:
-                sums.add(block, q)
-            if predict:
-                hidden.add(block)
-            ticker(f"evaluated {counted(persons.count, 'person')}")
-        return loglik, persons.count - before
-
-    loglik, count = gather(fitted, predict=held_out is None)
-    held_loglik, held = gather(held_out or (), predict=True)
+def assess(model: Model, sums: Sums, findings: Findings) -> Evaluation:
+    estimate, persons, items, hidden = model.estimate, sums.persons, sums.items, sums.hidden
+    (count, weight, loglik), (held, held_weight, held_loglik) = sums.likelihood.tolist()
     if not count:
         raise InputError("the responses hold no answer to any item of the model")
-    srmsr, by_chance, dependent = pairs.results()
+    loglik, (everyone, aberrant) = loglik * count / weight, persons.counts.tolist()
+    srmsr, by_chance, dependent = sums.pairs.results()
     copies = enumerate(estimate.tally.originals.tolist())
     dependent[:0] = [
         Dependence(first, i, 1.0, int(estimate.tally.counts[i].sum()))
@@ -125,14 +99,14 @@ def assess(
     item_fit = _item_table(model, items.statistics(), dependent)
     free = _free_parameters(model)
     metrics = {
-        "persons": persons.count,
+        "persons": everyone,
         "answers": int(item_fit["answers"].sum()),
         "parameters": free,
         "loglik": loglik,
         "aic": 2 * free - 2 * loglik,
         "bic": math.log(count) * free - 2 * loglik,
         **(
-            {"holdout_persons": held, "holdout_loglik_per_person": held_loglik / held}
+            {"holdout_persons": int(held), "holdout_loglik_per_person": held_loglik / held_weight}
             if held
             else {}
         ),
@@ -142,12 +116,15 @@ def assess(
         "srmsr_by_chance": by_chance,
         "flagged_items": int(item_fit["flagged"].sum()),
         "dependent_pairs": len(dependent),
-        "aberrant_share": persons.aberrant / persons.count,
+        "aberrant_share": aberrant / everyone,
         **{
             f"reliability_{s}": float(r)
             for s, r in zip(model.skills, persons.reliability(), strict=True)
         },
     }
+    fairness = compare(model, sums.groups, findings)
+    if fairness:
+        metrics["biased_items"] = fairness.dif.filter("flagged")["item"].n_unique()
     names = model.q.items
     pair_table = pl.DataFrame(
         [(names[first], names[second], q3, n) for first, second, q3, n in dependent],
@@ -163,6 +140,7 @@ def assess(
         items.curves(),
         hidden.model.calibration(),
         persons.histogram,
+        fairness,
     )
 
 
@@ -173,7 +151,7 @@ def _finite(metrics: dict[str, float]) -> dict[str, float]:
 
 def _free_parameters(model: Model) -> int:
     own = model.estimated & ~model.link.carried if model.link else model.estimated
-    count = int(own.sum() + model.estimate.errors.a[own].isfinite().sum())
+    count = int(model.estimate.errors.items[own].isfinite().sum())
     if model.config.covariance.method == "learned":
         skills = len(model.skills)
         count += skills * (skills - 1) // 2 + skills * (model.config.model.family == "1pl")

@@ -4,21 +4,10 @@ import hashlib
 import json
 import platform
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
 
-import ml2p
 from ml2p.config import Config
+from ml2p.pipeline.code import code_version
 from ml2p.pipeline.packaging import library_versions
-
-
-def code_version() -> str:
-    """The release, and a hash of the library's source, which tells edited checkouts apart."""
-    root, digest = Path(ml2p.__file__).parent, hashlib.sha256()
-    for file in sorted(root.rglob("*.py")):
-        if file.relative_to(root).parts[0] not in ("conf", "flows"):  # only a wheel has them here
-            digest.update(file.relative_to(root).as_posix().encode() + file.read_bytes())
-    return f"{version('ml2p-vae')}+{digest.hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)

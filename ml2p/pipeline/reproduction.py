@@ -2,18 +2,17 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
 from ml2p.config import configure
 from ml2p.linking import link
 from ml2p.model import Model
-from ml2p.pipeline import steps
-from ml2p.pipeline.lineage import code_version
+from ml2p.pipeline import steps, versioning
+from ml2p.pipeline.cluster import Cluster
+from ml2p.pipeline.code import code_version
+from ml2p.pipeline.preparation import prepare
 from ml2p.pipeline.registry import Registry
-from ml2p.pipeline.workers import Job, train_on_ray
 
 AGREEMENT = 0.1  # standard errors, RMS
 
@@ -46,13 +45,13 @@ def reproduce(registry: Registry, number: int) -> Reproduction:
     here = configure(
         config, {"train.workers": int(version.tags["workers"]), "train.device": "auto"}
     )
-    with TemporaryDirectory(prefix="ml2p-") as scratch:
-        data = steps.prepare(registry.workspace, version.tags["data_hash"], config, Path(scratch))
-        start = steps.estimate_covariance(data, config, reference)
-        estimate, _ = train_on_ray(
-            Job(data.training, data.design, start, here), Path(scratch, "checkpoints")
+    workspace = registry.workspace
+    with workspace.scratch("reproductions") as scratch, Cluster(here.train) as cluster:
+        data = prepare(
+            versioning.files(workspace, version.tags["data_hash"]), here, scratch, cluster
         )
-    model = Model(data.q, estimate, config)
+        start = steps.estimate_covariance(data, here, reference, cluster)
+        model, _ = steps.train(data, start, here, cluster, scratch / "checkpoints")
     if reference and original.link:
         model = link(model, reference, data.findings.unused)
     return Reproduction(difference(original, model), version.tags["code_version"])
@@ -64,8 +63,7 @@ def difference(first: Model, second: Model) -> float:
         return torch.inf
     one, other, errors = first.estimate.decoder, second.estimate.decoder, first.estimate.errors
     gaps = (
-        (one.a - other.a) / errors.a,
-        (one.b - other.b) / errors.b,
+        (one.items - other.items) / errors.items,
         (one.correlation - other.correlation) / errors.cov,
     )
     return float(torch.cat([gap.flatten() for gap in gaps]).square().nanmean().sqrt())

@@ -1,6 +1,5 @@
 """DVC: versions of a workspace's `data/` folder."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -11,17 +10,18 @@ from dvc.repo import Repo
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.tree import Tree
 from filelock import FileLock
+from upath import UPath
 
 from ml2p.errors import InputError
+from ml2p.pipeline import stored_versions
+from ml2p.pipeline.version_files import VersionFiles, object_path
 from ml2p.pipeline.workspace import Workspace
-
-
-class TornFileError(OSError):
-    """A cached file is not what its hash says, as when it was still being written."""
 
 
 def start(workspace: Workspace) -> None:
     """Put a new workspace's data under DVC."""
+    if workspace.is_stored:
+        return stored_versions.start(workspace.home)
     root = workspace.root
     if not (root / ".dvc").exists():
         logging.getLogger("dvc").setLevel(logging.ERROR)
@@ -49,6 +49,8 @@ def _repo(workspace: Workspace) -> Iterator[Repo]:
 
 def snapshot(workspace: Workspace) -> str:
     """Record `data/` as it is now, and return its hash. A fresh clone first pulls it."""
+    if workspace.is_stored:
+        return stored_versions.snapshot(workspace.home)
     with _repo(workspace) as repo:
         if not Path("data").exists():
             try:
@@ -62,26 +64,26 @@ def snapshot(workspace: Workspace) -> str:
         return stage.outs[0].hash_info.value
 
 
-def restore(workspace: Workspace, data_hash: str, folder: Path) -> None:
-    """Make `folder/data` that version, as links into the cache, and verify every byte."""
+def files(workspace: Workspace, data_hash: str) -> VersionFiles:
+    """That version, from DVC's cache. What is not there is fetched from its remote."""
+    if workspace.is_stored:
+        return stored_versions.files(workspace.home, data_hash)
     with _repo(workspace) as repo:
         cache, version = repo.cache.local, HashInfo("md5", data_hash)
         _fetch(repo, [version])
-        entries = [(Path(*key), info) for key, _, info in Tree.load(cache, version)]
-        _fetch(repo, [info for _, info in entries])
-        for name, info in entries:
-            cached, link = Path(cache.oid_to_path(info.value)).resolve(), folder / "data" / name
-            with cached.open("rb") as stream:
-                if hashlib.file_digest(stream, "md5").hexdigest() != info.value:
-                    cached.unlink()
-                    raise TornFileError(f"DVC's copy of data/{name} does not match its hash")
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(cached)
+        hashes = {"/".join(["data", *key]): info for key, _, info in Tree.load(cache, version)}
+        _fetch(repo, list(hashes.values()))
+        objects = UPath(Path(cache.path).resolve())
+    sizes = {
+        info.value: object_path(objects, info.value).stat().st_size for info in hashes.values()
+    }
+    return VersionFiles(objects, {n: (info.value, sizes[info.value]) for n, info in hashes.items()})
 
 
 def push(workspace: Workspace, data_hash: str) -> None:
     """Send a version to the default remote, if there is one."""
+    if workspace.is_stored:
+        return
     with _repo(workspace) as repo:
         if repo.config["core"].get("remote"):
             version = HashInfo("md5", data_hash)

@@ -1,94 +1,80 @@
-"""Ray Train: the training loop on several workers, each with its own shards."""
+"""Ray Train: a numerical stage on several workers, each with its own shards."""
 
-import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, Generic, TypeVar
 
 import ray.train
 import torch
 import torch.distributed as dist
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.torch import TorchTrainer, get_device
 from safetensors.torch import load, save_file
 from torch.nn.parallel import DistributedDataParallel
+from upath import UPath
 
 from ml2p.config import Config
 from ml2p.errors import InputError
-from ml2p.pipeline.cluster import connected
+from ml2p.pipeline.cluster import Cluster
+from ml2p.pipeline.code import code_version
 from ml2p.pipeline.shards import Shards
-from ml2p.stages import train
 from ml2p.ticker import Ticker
-from ml2p.training.design import Design
-from ml2p.training.progress import Estimate, Progress
+from ml2p.training.progress import Progress, Report, State
 from ml2p.training.share import Share, Team
-from ml2p.vae.decoder import Decoder
 
-BYTES_A_WORKER = 5_000_000  # with less to do, a worker takes longer to start than it saves
 RESTARTS = 3
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Result]):
+    stage: Callable[[Share, Report, State | None], Result]
     shards: Shards
-    design: Design
-    start: Decoder
     config: Config
 
 
-def train_on_ray(job: Job, checkpoints: Path) -> tuple[Estimate, int]:
-    """The estimate and the number of workers. It resumes from that folder's last checkpoint."""
-    settings = job.config.train
-    wanted = (
-        max(1, job.shards.size // BYTES_A_WORKER)
-        if settings.workers == "auto"
-        else settings.workers
+def run_on_ray(job: Job[Result], cluster: Cluster, checkpoints: UPath) -> tuple[Result, int]:
+    """The result and the number of workers. It resumes from that folder's last checkpoint."""
+    scaling = cluster.scaling(job.shards.size)
+    store = PyFileSystem(FSSpecHandler(checkpoints.fs)) if checkpoints.protocol else None
+    trainer = TorchTrainer(
+        _work,  # type: ignore[arg-type]
+        train_loop_config={"job": job, "code": code_version()},
+        torch_config=cluster.connect(scaling.max_workers),
+        scaling_config=scaling,
+        run_config=ray.train.RunConfig(
+            name=checkpoints.name,
+            storage_path=checkpoints.parent.path,
+            storage_filesystem=store,
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        ),
     )
-    cores = torch.get_num_threads()
-    with connected(min(wanted, cores) if settings.workers == "auto" else wanted) as torch_config:
-        resources = ray.cluster_resources()
-        use_gpu = settings.device != "cpu" and "GPU" in resources
-        if settings.device == "cuda" and not use_gpu:
-            raise InputError("train.device=cuda, but Ray finds no GPU")
-        available = int(resources.get("GPU" if use_gpu else "CPU", 1))
-        if (
-            use_gpu
-            and settings.workers != "auto"
-            and wanted > available
-            and not os.environ.get("RAY_ADDRESS")
-        ):
-            raise InputError(f"train.workers={wanted} needs a GPU each, and there are {available}")
-        workers = min(wanted, available) if settings.workers == "auto" else wanted
-        trainer = TorchTrainer(
-            _work,  # type: ignore[arg-type]
-            train_loop_config={"job": job},
-            torch_config=torch_config,
-            scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
-            run_config=ray.train.RunConfig(
-                name=checkpoints.name,
-                storage_path=str(checkpoints.parent.resolve()),
-                failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
-            ),
-        )
-        result = trainer.fit().return_value  # type: ignore[attr-defined]
+    result = trainer.fit().return_value  # type: ignore[attr-defined]
     if isinstance(result, InputError):
         raise result
-    return result, workers
+    return result
 
 
-def _work(arguments: dict[str, Job]) -> Estimate | InputError:
+def _work(arguments: dict[str, Any]) -> tuple[Any, int] | InputError:
+    """Bad input is returned. Raised, it would have Ray restart the workers in vain."""
     job, team, resume = arguments["job"], RayTeam(), None
-    shards = job.shards.share(dist.get_rank(), team.size)
-    share = Share(shards, len(job.design.q), job.config.seed, get_device(), team)
+    if set(team.everyones(code_version())) != {arguments["code"]}:
+        return InputError(f"Ray's workers do not all run this ml2p ({arguments['code']})")
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             resume = load(Path(folder, "state.safetensors").read_bytes())
-    report = _Checkpointer(share, job.config.train.checkpoint_seconds)
-    try:
-        return train(share, job.design, job.start, job.config, report, resume)
-    except InputError as error:  # raised, it would have Ray restart the workers in vain
-        return error
+    with TemporaryDirectory(prefix="ml2p-") as folder:
+        shards = job.shards.split(team.size)[dist.get_rank()].nearby(Path(folder))
+        share = Share(shards, shards.tally, job.config.seed, get_device(), team)
+        report = _Checkpointer(share, job.config.train.checkpoint_seconds)
+        try:
+            return job.stage(share, report, resume), team.size
+        except InputError as error:
+            return error
 
 
 class RayTeam(Team):
@@ -102,10 +88,13 @@ class RayTeam(Team):
         dist.all_reduce(total)
         return total
 
+    def everyones(self, own: Result) -> list[Result]:
+        found = [own] * self.size
+        dist.all_gather_object(found, own)
+        return found
+
     def gather(self, rows: torch.Tensor) -> torch.Tensor:
-        everyone = [rows] * self.size
-        dist.all_gather_object(everyone, rows)
-        return torch.cat(everyone)
+        return torch.cat(self.everyones(rows))
 
     def parallel(self, module: torch.nn.Module) -> torch.nn.Module:
         return DistributedDataParallel(module, forward_sync_buffers=False)

@@ -17,9 +17,10 @@ from ml2p.errors import InputError
 from ml2p.training.batches import batches, steps_an_epoch
 from ml2p.training.design import Design
 from ml2p.training.effort import Effort
-from ml2p.training.parameters import Parameters
+from ml2p.training.parameters import Parameters, shape_prior
 from ml2p.training.passes import weighted_pass
 from ml2p.training.progress import Convergence, Estimate, Progress, Report, State, silent
+from ml2p.training.sampling import Sampling
 from ml2p.training.share import Share
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.draws import Draws
@@ -91,8 +92,10 @@ def train_network(
             noise = torch.randn(len(sign), 1, skills, generator=generator).to(share.device)
             optimiser.zero_grad()
             (parallel(sign, noise) * (share.team.size / recipe.batch_size)).backward()
+            if model.guessing is not None and model.guessing.grad is not None:
+                model.guessing.grad -= shape_prior(model.decoder())[0].detach() / share.persons
             optimiser.step()
-            model.a.data.clamp_(min=0)
+            model.keep_in_bounds()
         losses.append(monitor.loss())
         report(
             Progress(
@@ -112,7 +115,7 @@ def train_network(
     model.network.patterns = monitor.common_patterns()
     return Estimate(
         decoder,
-        *weighing.information.standard_errors(),
+        *weighing.standard_errors(),
         Convergence(converged, "loss", tuple(losses)),
         share.persons,
         share.tally,
@@ -129,7 +132,10 @@ class _Monitor:
     """A fixed sample of persons with fixed draws, so that changes in its loss are real."""
 
     def __init__(self, share: Share, model: Autoencoder) -> None:
-        self.model, self.sample = model, share.sample(MONITORED / share.persons)
+        self.model, self.sample = (
+            model,
+            Sampling(share, min(1, MONITORED / share.persons), 0).as_share(),
+        )
         draws = Draws(2, MONITORED, len(model.prior.cov), share.seed, share.device)
         parts = [
             p.widened(share.items).only(share.tally.estimable).to(share.device)

@@ -14,10 +14,12 @@ from ml2p.training.optimiser import Optimiser
 from ml2p.training.parameters import Parameters
 from ml2p.training.passes import elbo_pass
 from ml2p.training.progress import Progress, Report, silent
+from ml2p.training.sampling import Sampling
 from ml2p.training.share import Share
 from ml2p.vae.blocks import blocks
 from ml2p.vae.decoder import Decoder
 
+ENOUGH = 30  # of each answer in the pilot
 MOST_PASSES = 30  # training goes on from wherever these end
 CLOSE_ENOUGH = 0.5  # standard errors of the pilot
 STALE = 0.5  # a move beyond this `Parameters.change` renews the information matrix
@@ -25,15 +27,25 @@ LARGEST_FULL = 300  # parameters: so far from the optimum, a larger full matrix 
 
 
 def first_guess(share: Share, design: Design) -> Decoder:
-    """Unit discriminations, and difficulties from the proportions correct."""
+    """Unit discriminations, and difficulties from the proportions who reached each score."""
     q, skills = design.q.double(), design.q.shape[1]
     a = q if design.rasch else q / q.sum(1, keepdim=True).clamp(min=1).sqrt()
     mean = torch.zeros(skills).double() if design.mean is None else design.mean
     cov = 0.8 * torch.eye(skills).double() + 0.2 if design.cov is None else design.cov
     if design.pearson:
         cov = pearson(share, design.q)
-    wrong, right = (share.tally.counts + 0.5).T
-    return Decoder(a, a @ mean + 1.2 * (wrong / right).log() * design.q.any(1), mean, cov)
+    # Each score's chance of being reached. Items that are not estimated have one threshold, at 0.
+    used, counts = design.q.any(1, keepdim=True), share.tally.counts
+    counts = counts.where(used, torch.arange(counts.shape[1]) < 2)
+    above = counts.flip(1).cumsum(1).flip(1)
+    reached, guessing = above[:, 1:] / above[:, :1], None
+    if design.guessing:
+        guessing = (reached / 2).clamp(max=0.2)
+        reached = ((reached - guessing) / (1 - guessing)).where(used, 0.5)
+    thresholds = -1.2 * reached.logit()
+    first = thresholds.nan_to_num(neginf=torch.inf).amin(1)
+    steps = thresholds - first[:, None] if design.graded else None
+    return Decoder(a, a @ mean + first, mean, cov, guessing, steps)
 
 
 def pearson(share: Share, q: Tensor) -> Tensor:
@@ -41,15 +53,17 @@ def pearson(share: Share, q: Tensor) -> Tensor:
 
     This is the paper's estimate. Items that load on several skills push it up.
     """
-    (wrong, right), skills = share.tally.counts.T, q.shape[1]
-    summer = Decoder(
-        q, (right - wrong) / (right + wrong).clamp(min=1), torch.zeros(skills), torch.eye(skills)
-    )
-    total = torch.zeros(skills, skills, dtype=torch.float64, device=share.device)
+    counts, skills = share.tally.counts, q.shape[1]
+    means = counts @ torch.arange(counts.shape[1]).double() / counts.sum(1).clamp(min=1)
+    summer = Decoder(q, means, torch.zeros(skills), torch.eye(skills))
+    total = torch.zeros(skills + 1, skills + 1, dtype=torch.float64, device=share.device)
     for block in blocks(share.answers, summer.to(share.device, torch.float64)):
-        scores = ((block.sign - block.b * block.answered)[:, None] @ block.a)[:, 0]
-        total += scores.T @ scores
-    correlation = replace(summer, cov=share.team.sum(total).cpu()).correlation
+        scores = ((block.scores - block.b * block.answered)[:, None] @ block.a)[:, 0]
+        scores = torch.nn.functional.pad(scores, (1, 0), value=1)
+        total += scores.T * share.weights(block.answers) @ scores
+    total = share.team.sum(total).cpu()
+    about_the_mean = total[1:, 1:] - total[0, 1:].outer(total[0, 1:]) / total[0, 0]
+    correlation = replace(summer, cov=about_the_mean).correlation
     if torch.linalg.eigvalsh(correlation)[0] < 1e-6:
         raise InputError("the skills' sum scores are collinear. Use covariance.method=learned")
     return correlation
@@ -66,7 +80,7 @@ def estimate_covariance(
     design = design.only(share.tally.estimable)
     parameters = Parameters(design, improve(first_guess(share, design)), share.device)
     effort = Effort.first(share, parameters.size)
-    pilot = share.sample(larger * pilot_rate(share, parameters.size))
+    pilot = Sampling(share, min(1, larger * pilot_rate(share, parameters.size)), ENOUGH).as_share()
     optimiser, anchor = Optimiser(parameters, parameters.vector(parameters.start)), None
     for passes in range(1, MOST_PASSES + 1):
         decoder, information = parameters.decoder(optimiser.x), None

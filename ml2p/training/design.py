@@ -12,7 +12,9 @@ class Design:
     cov: Tensor | None = None  # [K, K]: the skills' covariance. None: learn it
     mean: Tensor | None = None  # [K]: the skills' mean. None: zero
     pearson: bool = False  # fix the covariance at the correlations of the skills' sum scores
-    rasch: bool = False  # the 1PL model: a = Q, and the variances set the scale
+    rasch: bool = False  # of the items only b is free, as in the 1PL model; variances set the scale
+    guessing: bool = False  # the 3PL model
+    graded: bool = False
 
     def only(self, items: Tensor) -> "Design":
         """Items outside the [I] mask get no skill and no parameters, and so affect nothing."""

@@ -17,17 +17,25 @@ class Effort:
     rate: float  # the fraction of persons that is weighted
     information_rate: float  # the fraction, among those, that makes the information matrix
     pairs: int  # of mirrored draws a person
+    exact: bool = False  # the ELBO is no guide, so every pass weights everyone
 
     @property
     def tolerance(self) -> float:
         """The encoder's. Weighting corrects what it leaves undone, but hard data need it exact."""
-        return 2 / (self.pairs if self.rate == 1 else FEWEST_PAIRS)
+        return 2 / (self.pairs / (1 + self.exact) if self.rate == 1 else FEWEST_PAIRS)
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether a correction to the ELBO will hold over a short step."""
+        return self.pairs <= 2 * FEWEST_PAIRS and not self.exact
 
     @classmethod
-    def first(cls, share: Share, parameters: int) -> "Effort":
-        pairs = FEWEST_PAIRS
+    def first(cls, share: Share, parameters: int, exact: bool = False) -> "Effort":
+        pairs = FEWEST_PAIRS * (1 + exact)
         while pairs < MOST_PAIRS and pairs * share.tally.counts.sum() < NEGLIGIBLE_WORK:
             pairs *= 2
+        if exact:
+            return cls(1, _information_rate(share, parameters), pairs, exact)
         rate = _rounded(max(pilot_rate(share, parameters), 8 * parameters / share.persons, 0.05))
         return cls(rate, min(rate, _information_rate(share, parameters)), pairs)
 
@@ -40,31 +48,31 @@ class Effort:
     def needed(self, share: Share, parameters: int, correction: float, noise: float) -> "Effort":
         """What suffices, given the sizes in standard errors that this effort measured."""
         rate, pairs = self.rate, self.pairs
-        if noise > 1.5 * NOISE:
+        if noise > 1.5 * NOISE and not self.exact:
             rate *= (noise / NOISE) ** 2
-        # Self-normalised weights are biased by about twice the correction over the pairs.
+        # Self-normalised weights are biased by about the correction over the pairs. Once more are
+        # needed, take a margin, so that the next measurement does not ask again.
         signal = max(correction**2 - noise**2, 0) ** 0.5
-        while pairs < MOST_PAIRS and (pairs < 8 * signal or rate > 1.5):
+        fewest = 6 * signal if pairs < 4 * signal or rate > self.rate else 0
+        while pairs < MOST_PAIRS and (pairs < fewest or rate > 1.5):
             rate, pairs = rate / 2, pairs * 2
         information_rate = _information_rate(share, parameters)
-        return Effort(_rounded(max(rate, self.rate, information_rate)), information_rate, pairs)
+        rate = _rounded(max(rate, self.rate, information_rate))
+        return Effort(rate, information_rate, pairs, self.exact)
 
 
 def pilot_rate(share: Share, parameters: int) -> float:
-    """The fraction of persons that gives the covariance stage enough for every item."""
+    """The fraction of persons that gives the covariance stage enough for a typical item."""
     answered = share.tally.counts[share.tally.estimable].sum(1)
     by_persons = max(4000, 5 * parameters) / share.persons
-    return _rounded(
-        max(by_persons, 1000 / float(answered.median()), 100 / float(answered.min()), 0.02)
-    )
+    return _rounded(max(by_persons, 1000 / float(answered.median()), 0.02))
 
 
 def _information_rate(share: Share, parameters: int) -> float:
-    """Enough persons for standard errors within a few percent, even the rarest answer's."""
-    rarest = float(share.tally.counts[share.tally.estimable].min())
+    """Enough persons for standard errors within a few percent."""
     # On large data a better matrix also saves passes, which cost more than it does.
     persons = max(10_000, 16 * parameters, min(share.persons / 20, 100 * parameters))
-    return _rounded(max(persons / share.persons, 300 / rarest))
+    return _rounded(persons / share.persons)
 
 
 def _rounded(rate: float) -> float:

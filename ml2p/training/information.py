@@ -5,17 +5,21 @@ It preconditions the optimiser, and its inverse gives the standard errors.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from ml2p.training.charts import Solve
 from ml2p.training.parameters import Parameters
+from ml2p.training.progress import Errors
 from ml2p.training.share import Team
 from ml2p.vae.blocks import Block
 from ml2p.vae.bounds import Moments
 from ml2p.vae.decoder import Decoder
 
-Solve = Callable[[Tensor], Tensor]
+Addition = Callable[[], None]  # adds prepared persons. Called in order, the sum is repeatable
 
 
 class Outer:
@@ -38,48 +42,60 @@ class Outer:
                 end = start + 256
                 self._lower[start:end, :end] += rows[:, start:end].T @ rows[:, :end]
 
-    def scaled_to(self, persons: int, team: Team) -> tuple[Tensor, int]:
-        """Over all workers and scaled up from the sample, and that sample's size."""
+    def total(self, team: Team) -> Tensor:
+        """Over all workers."""
         self._multiply()
-        lower = team.sum(self._lower).tril_()
+        lower = team.sum(self._lower)
         count = int(team.sum(lower.new_tensor([self.count])))
         # The inverse outer product of n vectors in p dimensions is too large by n / (n - p).
-        scale = persons / max(count - len(lower), count / 2)
-        return (lower + lower.tril(-1).T).mul_(scale), count
+        index = torch.arange(len(lower), device=lower.device)
+        return lower.where(index[:, None] >= index, lower.T).mul_(
+            count / max(count - len(lower), count / 2)
+        )
 
 
 class Information(ABC):
-    """`add` a sample of persons, `finish`, then read."""
+    """Add a sample of persons, `finish`, then read."""
 
     def __init__(self, parameters: Parameters, decoder: Decoder) -> None:
         self.parameters, self.decoder, self.split = parameters, decoder, parameters.n_item
+        self._prior = parameters.item_precision(decoder)
 
     @abstractmethod
-    def add(self, block: Block, moments: Moments) -> None: ...
+    def prepare(self, block: Block, moments: Moments, weights: Tensor) -> Addition:
+        """On any thread. Each person counts as often as their [n] weight says."""
 
     @abstractmethod
-    def finish(self, persons: int, team: Team) -> None:
-        """Sum over workers, scale the sample up to `persons` and add the priors."""
+    def finish(self, team: Team) -> None:
+        """Sum over workers, and add the priors."""
 
     @abstractmethod
     def solver(self, free: Tensor) -> Solve:
         """Multiplication by the inverse, with the parameters outside `free` held still."""
 
     @abstractmethod
-    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
-        """From the inverse: each item parameter's variance and its covariance with the item's b,
-        and the whole block of the skills' covariances."""
+    def inverse(self, spread: Self | None) -> tuple[Tensor, Tensor]:
+        """Of the inverse, or of the sandwich around `spread`: each item's block, by its slots, and
+        the block of the skills' covariances."""
 
-    def standard_errors(self) -> tuple[Decoder, Tensor]:
-        """`Estimate.errors` and `Estimate.ab`, on the CPU."""
-        p, (items, with_b, covariances) = self.parameters, self.inverse()
+    def standard_errors(self, spread: Self | None = None) -> Errors:
+        p, (items, covariances) = self.parameters, self.inverse(spread)
         if (p.row == p.col).any():  # with free variances, by the delta method
             jacobian = _correlation_jacobian(p, self.decoder)
             covariances = jacobian @ covariances @ jacobian.T
         blank = Decoder(**{name: x * torch.nan for name, x in self.decoder.tensors().items()})
-        errors = torch.cat([items, covariances.diagonal()]).sqrt()
-        ab = torch.zeros_like(blank.a).masked_scatter_(p.free_items[:, :-1], with_b[p.is_a])
-        return p.unpack(errors, blank).to("cpu", torch.float64), ab.cpu()
+        variances = torch.cat([items.diagonal(dim1=1, dim2=2)[p.filled], covariances.diagonal()])
+        # The covariances of each item's a and b with its b and shape.
+        skills, width = len(self.decoder.cov), p.free_items.shape[1]
+        wanted = p.slots[..., None] == torch.arange(skills, width, device=p.slots.device)
+        rows = items @ (wanted & p.filled[..., None]).double()
+        crossed = rows.new_zeros(len(rows), width, width - skills)
+        crossed[p.item, p.column] = rows[p.filled]
+        return Errors(
+            p.unpack(variances.sqrt(), blank).to("cpu", torch.float64),
+            crossed[:, :skills, 0].cpu(),
+            crossed[:, : skills + 1, 1:].cpu(),
+        )
 
     def _covariance_gradients(self, block: Block, moments: Moments) -> Tensor:
         """[n, free covariances]."""
@@ -98,15 +114,16 @@ class Full(Information):
         super().__init__(parameters, decoder)
         self._outer = Outer(parameters.size, decoder.b)
 
-    def add(self, block: Block, moments: Moments) -> None:
+    def prepare(self, block: Block, moments: Moments, weights: Tensor) -> Addition:
         p = self.parameters
         items = block.pick(block.person_gradients(moments.items), p.item, p.column)
-        self._outer.add(torch.cat([items, self._covariance_gradients(block, moments)], 1))
+        rows = torch.cat([items, self._covariance_gradients(block, moments)], 1)
+        return partial(self._outer.add, rows.mul_(weights.sqrt()[:, None]))
 
-    def finish(self, persons: int, team: Team) -> None:
-        self._matrix, _ = self._outer.scaled_to(persons, team)
+    def finish(self, team: Team) -> None:
+        self._matrix = self._outer.total(team)
         diagonal = self._matrix.diagonal()[: self.split]
-        diagonal += diagonal * self._twinned() + self.parameters.item_precision
+        diagonal += diagonal * self._twinned() + self._prior
         self._matrix[self.split :, self.split :] += self.parameters.barrier(self.decoder)
 
     def _twinned(self) -> Tensor:
@@ -115,7 +132,8 @@ class Full(Information):
         Under the model they are not. A near copy's are, which makes the outer product nearly
         singular where the likelihood is not. This much more diagonal mends that.
         """
-        places, item = self.parameters.own_b.unique(return_inverse=True)
+        p = self.parameters
+        places, (_, item) = p.is_b.nonzero()[:, 0], p.item.unique(return_inverse=True)
         among_b = self._matrix[places][:, places]
         scale = among_b.diagonal().clamp(min=1e-9).rsqrt()
         likeness = (among_b * scale.outer(scale)).fill_diagonal_(0).amax(1)
@@ -125,10 +143,11 @@ class Full(Information):
         root = torch.linalg.cholesky(_restricted(self._matrix, free))
         return lambda x: _solve(root, x * free)
 
-    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
+    def inverse(self, spread: Self | None) -> tuple[Tensor, Tensor]:
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(self._matrix))
-        with_b = inverse[: self.split].gather(1, self.parameters.own_b[:, None])[:, 0]
-        return inverse.diagonal()[: self.split], with_b, inverse[self.split :, self.split :]
+        inverse = _sandwich(inverse, spread._matrix if spread else None)
+        places = self.parameters.padded(torch.arange(self.split, device=inverse.device))
+        return inverse[places[..., None], places[:, None]], inverse[self.split :, self.split :]
 
 
 class ByItem(Information):
@@ -141,72 +160,67 @@ class ByItem(Information):
 
     def __init__(self, parameters: Parameters, decoder: Decoder) -> None:
         super().__init__(parameters, decoder)
-        p, free = parameters, parameters.free_items
-        width = int(free.sum(1).max())  # each item's free parameters, padded to the most of any
-        self._columns = free.char().argsort(dim=1, descending=True, stable=True)[:, :width]
-        self._used = free.gather(1, self._columns)
-        self._items = decoder.b.new_zeros(len(free), width, width)
-        a, skills = decoder.a[p.item], torch.arange(len(decoder.cov), device=free.device)
-        self._z = torch.cat(
-            [a * ~p.is_a[:, None], a * (p.column[:, None] == skills) * p.is_a[:, None]], 1
-        )
+        p, skills = parameters, torch.arange(len(decoder.cov), device=decoder.a.device)
+        self._items = decoder.b.new_zeros(*p.slots.shape, p.slots.shape[1])
+        a = decoder.a[p.item]
+        self._z = torch.cat([a * p.is_b[:, None], a * (p.column[:, None] == skills)], 1)
         self._outer = Outer(self._z.shape[1] + len(p.row), decoder.b)
 
-    def add(self, block: Block, moments: Moments) -> None:
-        gradients = block.person_gradients(moments.items)
-        columns = block.lookup(self._columns).mT.expand(len(block), -1, -1)
-        self._items += block.outer_by_item(gradients.gather(1, columns))
-        origins = (gradients[:, -1:].contiguous() @ block.a)[:, 0]
-        units = (gradients[:, :-1] * block.a.mT).sum(2) * self.parameters.is_a.any()
-        self._outer.add(torch.cat([origins, units, self._covariance_gradients(block, moments)], 1))
+    def prepare(self, block: Block, moments: Moments, weights: Tensor) -> Addition:
+        roots, skills = weights.sqrt(), len(self.decoder.cov)
+        gradients = block.person_gradients(moments.items.times(roots))
+        slots = block.lookup(self.parameters.slots).mT.expand(len(block), -1, -1)
+        items = block.outer_by_item(gradients.gather(1, slots))
+        origins = (gradients[:, skills, None].contiguous() @ block.a)[:, 0]
+        units = torch.einsum("...ki,...ik->...k", gradients[:, :skills], block.a)
+        units *= self.parameters.is_a.any()
+        covariances = self._covariance_gradients(block, moments) * roots[:, None]
+        return partial(self._add, items, torch.cat([origins, units, covariances], 1))
 
-    def finish(self, persons: int, team: Team) -> None:
+    def _add(self, items: Tensor, shared: Tensor) -> None:
+        self._items += items
+        self._outer.add(shared)
+
+    def finish(self, team: Team) -> None:
         p, z, width = self.parameters, self._z, self._z.shape[1]
-        shared, count = self._outer.scaled_to(persons, team)
-        prior = self._padded(p.item_precision).diag_embed()
-        self._items = team.sum(self._items) * (persons / count) + prior
+        self._shared = self._outer.total(team)
+        self._items = team.sum(self._items) + p.padded(self._prior).diag_embed()
         ridge = 1e-6 * torch.eye(width, device=z.device)  # for directions that move nothing
-        shared[:width, :width] += z.T * p.item_precision @ z + ridge
-        shared[width:, width:] += p.barrier(self.decoder)
-        self._shared_root = torch.linalg.cholesky(shared)
-        by_blocks = torch.stack([self._times(self._items, column) for column in z.T], 1)
-        self._counted_twice = torch.linalg.inv(z.T @ by_blocks + ridge)
-
-    def _padded(self, x: Tensor) -> Tensor:
-        return x.new_zeros(self._used.shape).masked_scatter_(self._used, x[: self.split])
-
-    def _times(self, blocks: Tensor, x: Tensor) -> Tensor:
-        return (blocks @ self._padded(x)[..., None])[..., 0][self._used]
+        self._shared[:width, :width] += z.T * self._prior @ z + ridge
+        self._shared[width:, width:] += p.barrier(self.decoder)
+        self._shared_root = torch.linalg.cholesky(self._shared)
+        self._by_blocks = z.T @ (self._items @ p.padded(z))[p.filled] + ridge
+        self._counted_twice = torch.linalg.inv(self._by_blocks)
 
     def _inverses(self, free: Tensor) -> Tensor:
-        return torch.linalg.inv(_restricted(self._items, self._padded(free)))
+        return torch.linalg.inv(_restricted(self._items, self.parameters.padded(free)))
 
     def solver(self, free: Tensor) -> Solve:
-        inverses, z, width = self._inverses(free), self._z, self._z.shape[1]
+        p, inverses, z, width = self.parameters, self._inverses(free), self._z, self._z.shape[1]
 
         def solve(x: Tensor) -> Tensor:
             x = x * free
             along = x[: self.split] @ z
             shared = _solve(self._shared_root, torch.cat([along, x[self.split :]]))
-            items = self._times(inverses, x) + z @ (shared[:width] - self._counted_twice @ along)
+            items = (inverses @ p.padded(x)[..., None])[..., 0][p.filled]
+            items += z @ (shared[:width] - self._counted_twice @ along)
             return torch.cat([items, shared[width:]]) * free
 
         return solve
 
-    def inverse(self) -> tuple[Tensor, Tensor, Tensor]:
-        inverses, z, width = (
-            self._inverses(self._used.new_ones(self.split)),
-            self._z,
-            self._z.shape[1],
+    def inverse(self, spread: Self | None) -> tuple[Tensor, Tensor]:
+        p, width = self.parameters, self._z.shape[1]
+        items = _sandwich(
+            self._inverses(p.filled.new_ones(self.split)), spread._items if spread else None
         )
-        shared = torch.cholesky_inverse(self._shared_root)
-        added = z @ (shared[:width, :width] - self._counted_twice)
-        last = (self._used.sum(1) - 1).clamp(min=0)  # b follows an item's free a
-        variances = inverses.diagonal(dim1=1, dim2=2)[self._used] + (added * z).sum(1)
-        with_b = inverses[torch.arange(len(last)), last][self._used] + (
-            added * z[self.parameters.own_b]
-        ).sum(1)
-        return variances, with_b, shared[width:, width:]
+        shared = _sandwich(
+            torch.cholesky_inverse(self._shared_root), spread._shared if spread else None
+        )
+        twice, z = (
+            _sandwich(self._counted_twice, spread._by_blocks if spread else None),
+            p.padded(self._z),
+        )
+        return items + z @ (shared[:width, :width] - twice) @ z.mT, shared[width:, width:]
 
 
 def empty_information(
@@ -215,6 +229,10 @@ def empty_information(
     """The full matrix, up to so many parameters, if `sample` persons can estimate it."""
     fits = parameters.size <= min(largest, sample / 4)
     return (Full if fits else ByItem)(parameters, decoder)
+
+
+def _sandwich(inverse: Tensor, spread: Tensor | None) -> Tensor:
+    return inverse if spread is None else inverse @ spread @ inverse
 
 
 def _correlation_jacobian(p: Parameters, decoder: Decoder) -> Tensor:

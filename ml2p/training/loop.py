@@ -33,7 +33,8 @@ def train_tied(
     parameters = Parameters(design.only(share.tally.estimable), start, share.device)
     x = resume["x"].to(share.device) if resume else parameters.vector(parameters.start)
     optimiser, curve = Optimiser(parameters, x), resume["curve"].tolist() if resume else []
-    effort = needed = Effort.first(share, parameters.size)
+    # A Gaussian misses the tail that guessing adds, and with it most of what the data say about c.
+    effort = needed = Effort.first(share, parameters.size, exact=design.guessing)
     renew, age = True, 0
     while True:
         decoder = parameters.decoder(optimiser.x)
@@ -45,7 +46,7 @@ def train_tied(
             optimiser.precondition(weighing.information)
             sizes = map(optimiser.length, (weighing.correction, weighing.noise))
             needed = effort.needed(share, parameters.size, *sizes)
-        if effort.rate == 1:
+        if renew and effort.rate == 1:
             gradient = weighing.gradient
         else:
             gradient = elbo_pass(share, parameters, decoder, effort) + weighing.correction
@@ -67,10 +68,14 @@ def train_tied(
         converged = trusted and optimiser.distance < TOLERANCE
         if converged or len(curve) >= max_passes:
             break
-        renew = effort.rate == 1 or age >= OLDEST or (not trusted and optimiser.distance < NEARBY)
+        # The step just taken should leave about the share of the distance that the last one did.
+        left = curve[-1] * min(1, 2 * curve[-1] / curve[-2]) if age > 1 else curve[-1]
+        renew = age >= OLDEST or (not trusted and left < NEARBY)
+        if effort.rate == 1:  # then only a last, short step on easy data is checked cheaply
+            renew |= age > 1 or curve[-1] > NEARBY / 2 or not effort.is_easy
     return Estimate(
         parameters.decoder(optimiser.x).to("cpu", torch.float64),
-        *weighing.information.standard_errors(),
+        *weighing.standard_errors(),
         Convergence(converged, "distance", tuple(curve)),
         share.persons,
         share.tally,

@@ -7,7 +7,8 @@ and rounding errors exceed the gain of the last steps.
 import torch
 from torch import Tensor
 
-from ml2p.training.information import Information, Solve
+from ml2p.training.charts import Solve, chart_for
+from ml2p.training.information import Information
 from ml2p.training.parameters import Parameters
 
 MEMORY = 20
@@ -18,7 +19,8 @@ class Optimiser:
     """Ask and tell: evaluate the gradient at `x`, and `step` moves `x`."""
 
     def __init__(self, parameters: Parameters, x: Tensor) -> None:
-        self.parameters, self.x = parameters, x
+        self.parameters, self.x, self._chart = parameters, x, chart_for(parameters)
+        self._point = self._chart.point(x)  # points, steps and gradients below are in the chart
         self.distance = torch.inf  # from the last accepted point to the optimum, in standard errors
         self._accepted: tuple[Tensor, Tensor] | None = None  # a point and its gradient
         self._pairs: list[tuple[Tensor, Tensor]] = []
@@ -33,9 +35,10 @@ class Optimiser:
         self._accepted = None
 
     def step(self, gradient: Tensor) -> None:
+        gradient = self._chart.gradient(self._point, gradient)
         if self._accepted is not None:
             start, earlier = self._accepted
-            move = self.x - start
+            move = self._point - start
             before, after = float(earlier @ move), float(gradient @ move)
             if before > 0 and not self._shortened:
                 # Powell's damping: one step may lengthen the next at most fivefold.
@@ -43,18 +46,27 @@ class Optimiser:
                 self._pairs = [*self._pairs[1 - MEMORY :], (move, fall)]
             if before > 0 > after:  # the step crossed the ridge: go back to it
                 back = before / (before - after)
-                self.x = start + back * move
+                self._go_to(start + back * move)
                 if back < 0.3:  # too far to interpolate
                     self._shortened = True
                     return
                 gradient = earlier.lerp(gradient, back)
-        self._accepted = self.x, gradient
-        direction = self._direction(gradient)
-        change = self.parameters.change(self.x, direction)
-        self._shortened = change > LONGEST_STEP
-        if self._shortened:  # too far from the optimum for past curvature to hold
-            direction, self._pairs = direction * (LONGEST_STEP / change), []
-        self.x = torch.maximum(self.x + direction, self.parameters.lower)
+        self._accepted = self._point, gradient
+        direction, self._shortened = self._direction(gradient), False
+        while (change := self._change(direction)) > LONGEST_STEP * 1.01:
+            # Too far from the optimum for past curvature to hold.
+            direction, self._pairs = direction * max(LONGEST_STEP / change, 0.3), []
+            self._shortened = True
+        self._go_to(torch.maximum(self._point + direction, self.parameters.lower))
+
+    def _go_to(self, point: Tensor) -> None:
+        self._point, self.x = point, self._chart.vector(point)
+
+    def _change(self, direction: Tensor) -> float:
+        if not direction.isfinite().all():
+            raise FloatingPointError("the gradient is not finite")
+        step = self._chart.vector(self._point + direction) - self.x
+        return self.parameters.change(self.x, step) if step.isfinite().all() else torch.inf
 
     def length(self, gradient: Tensor) -> float:
         """How far a gradient would move the estimate, in standard errors (root mean square)."""
@@ -68,7 +80,7 @@ class Optimiser:
 
     def _direction(self, gradient: Tensor) -> Tensor:
         free = (self.x > self.parameters.lower) | (gradient > 0)
-        solve = self._solver_for(free)
+        solve = self._chart.solver(self.x, self._solver_for(free))
         direction = _two_loop(
             gradient * free, [(s * free, y * free) for s, y in self._pairs], solve
         )

@@ -51,11 +51,20 @@ class Convergence:
         )
 
 
+class Errors(NamedTuple):
+    """The three fields of an `Estimate` that say how sure it is."""
+
+    errors: Decoder
+    ab: Tensor
+    crossed: Tensor
+
+
 @dataclass(frozen=True)
 class Estimate:
     decoder: Decoder
     errors: Decoder  # standard errors, NaN where not estimated; in `cov`, of the correlations
     ab: Tensor  # [I, K] the sampling covariance of each a with its item's b
+    crossed: Tensor  # [I, K + 1, E] and that of its a and b with its `Decoder.shape`
     convergence: Convergence
     persons: int
     tally: Tally

@@ -1,14 +1,14 @@
 """One worker's share of the persons, and how its sums join the other workers'."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ml2p.training.tally import Tally
-from ml2p.vae.answers import Answers, joined, scrambled
+from ml2p.vae.answers import Answers
 
 CPU = torch.device("cpu")
 
@@ -31,36 +31,42 @@ class Team:
         return module
 
 
-def uniform(keys: Tensor, seed: int) -> Tensor:
-    """A number in [0, 1) that depends on a person's key and the seed alone."""
-    return ((scrambled(keys + seed * 0x9E3779B9) >> 11) & (2**52 - 1)).double() / 2**52
-
-
 @dataclass(frozen=True)
 class Share:
-    answers: Iterable[Answers]  # read once a pass, so it may stream from disk
-    items: int
+    answers: Iterable[Answers]  # read once a pass, so it may stream from a store
+    tally: Tally  # of all workers' persons. A sample keeps that of the whole
     seed: int = 0
     device: torch.device = CPU
     team: Team = field(default_factory=Team)
 
-    @cached_property
-    def persons(self) -> int:
-        """Over all workers."""
-        return int(self.team.sum(torch.tensor([sum(map(len, self.answers))], device=self.device)))
+    @classmethod
+    def of(cls, parts: list[Answers], items: int, seed: int = 0) -> "Share":
+        """All of the persons, on the device where they are."""
+        return cls(parts, Tally.of(parts, items), seed, parts[0].keys.device)
+
+    @property
+    def items(self) -> int:
+        return len(self.tally.table)
 
     @cached_property
-    def tally(self) -> Tally:
-        """Over all workers."""
-        own = sum((Tally.of(part, self.items) for part in self.answers), Tally.empty(self.items))
-        return Tally(self.team.sum(own.table.to(self.device)).cpu())
-
-    def between(self, low: float, high: float) -> Iterator[Answers]:
-        """A random part of the persons, the same however they are split among workers."""
+    def _totals(self) -> list[float]:
+        """Over all workers: the persons, those who have a weight, and their weights."""
+        totals = torch.zeros(3, dtype=torch.float64)
         for part in self.answers:
-            rank = uniform(part.keys, self.seed)
-            yield part[(low <= rank) & (rank < high)]
+            weights = part.keys[:0] if part.weights is None else part.weights
+            totals += totals.new_tensor([len(part), len(weights), float(weights.sum())])
+        return self.team.sum(totals.to(self.device)).tolist()
 
-    def sample(self, rate: float) -> "Share":
-        """That fraction of the persons, held in memory."""
-        return self if rate >= 1 else replace(self, answers=joined(self.between(0, rate)))
+    @property
+    def persons(self) -> int:
+        return int(self._totals[0])
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._totals[1] > 0
+
+    def weights(self, answers: Answers) -> Tensor:
+        """[n] sampling weights, scaled to a mean of 1 over all persons."""
+        if answers.weights is None:
+            return torch.ones(len(answers), device=answers.keys.device)
+        return (answers.weights * (self.persons / self._totals[2])).float()

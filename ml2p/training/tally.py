@@ -1,5 +1,6 @@
 """Counts of each item's answers, and which items they allow to be estimated."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,38 +12,29 @@ from ml2p.vae.answers import Answers, scrambled
 from ml2p.vae.blocks import slices
 
 FEWEST_ANSWERS = 10
-FEWEST_FOR_DUPLICATE = 20  # right and wrong answers each: with fewer, two items can agree by chance
+FEWEST_FOR_DUPLICATE = 20  # answers besides the commonest: with fewer, items can agree by chance
 
 
 @dataclass(frozen=True)
 class Tally:
-    table: Tensor  # [I, 3] float64: wrong answers, right answers, and a checksum of who gave which
+    table: Tensor  # [I, m + 2] float64: the answers of each score, and a checksum of who gave which
 
     @classmethod
-    def of(cls, answers: Answers, items: int) -> "Tally":
-        total = answers.keys.new_zeros(3, items, dtype=torch.float64)
-        for rows in slices(len(answers), answers.values.shape[1], total.device):
-            part = answers[rows]
-            sign, weight = part.signs().double(), (scrambled(part.keys) >> 44).double()
-            if part.items is None:
-                total += torch.stack([sign.abs().sum(0), sign.sum(0), weight @ sign])
-            else:
-                for row, x in zip(total, (sign.abs(), sign, weight[:, None] * sign), strict=True):
-                    row += part.items.flatten().bincount(x.flatten(), items)
-        answered, balance, checksum = total.cpu()
-        return cls(torch.stack([(answered - balance) / 2, (answered + balance) / 2, checksum], 1))
-
-    @classmethod
-    def empty(cls, items: int) -> "Tally":
-        return cls(torch.zeros(items, 3, dtype=torch.float64))
+    def of(cls, parts: Iterable[Answers], items: int) -> "Tally":
+        empty = cls(torch.zeros(items, 3, dtype=torch.float64))
+        return sum((cls(_table(answers, items)) for answers in parts if len(answers)), empty)
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.table + other.table)
+        narrow, wide = sorted([self.table, other.table], key=lambda table: table.shape[1])
+        total = wide.clone()
+        total[:, : narrow.shape[1] - 1] += narrow[:, :-1]
+        total[:, -1] += narrow[:, -1]
+        return Tally(total)
 
     @property
     def counts(self) -> Tensor:
-        """[I, 2]: wrong and right answers."""
-        return self.table[:, :2]
+        """[I, m + 1]: the answers of each score, from 0."""
+        return self.table[:, :-1]
 
     @cached_property
     def originals(self) -> Tensor:
@@ -53,24 +45,49 @@ class Tally:
         _, first, group = np.unique(
             self.table.numpy(), axis=0, return_index=True, return_inverse=True
         )
-        own = torch.arange(len(self.table))
-        return torch.from_numpy(first[group]).where(
-            self.counts.amin(1) >= FEWEST_FOR_DUPLICATE, own
-        )
+        telling = self.counts.sum(1) - self.counts.amax(1) >= FEWEST_FOR_DUPLICATE
+        return torch.from_numpy(first[group]).where(telling, torch.arange(len(self.table)))
 
     @cached_property
     def statuses(self) -> list[str]:
         """`ok`, or why each item cannot be estimated."""
-        wrong, right = self.counts.numpy().T
+        counts = self.counts.numpy()
+        answers = counts.sum(1)
         cases = {
-            "no answers": wrong + right == 0,
-            "too few answers": wrong + right < FEWEST_ANSWERS,
-            "all correct": wrong == 0,
-            "all wrong": right == 0,
-            "duplicate": self.originals.numpy() != np.arange(len(wrong)),
+            "no answers": answers == 0,
+            "too few answers": answers < FEWEST_ANSWERS,
+            "all correct": counts[:, 1] == answers,
+            "all wrong": counts[:, 0] == answers,
+            "all the same score": counts.max(1) == answers,
+            "duplicate": self.originals.numpy() != np.arange(len(counts)),
         }
         return np.select(list(cases.values()), list(cases), "ok").tolist()
 
     @cached_property
     def estimable(self) -> Tensor:
         return torch.tensor([status == "ok" for status in self.statuses])
+
+    @property
+    def unused(self) -> Tensor:
+        """[I, m + 1]: the scores that nobody got, below an estimable item's highest."""
+        from_here_up = self.counts.flip(1).cumsum(1).flip(1)
+        return (self.counts == 0) & (from_here_up > 0) & self.estimable[:, None]
+
+
+def _table(answers: Answers, items: int) -> Tensor:
+    scores = max(int(answers.values.max()), 1) + 1
+    table = answers.keys.new_zeros(items, scores + 1, dtype=torch.float64)
+    for rows in slices(len(answers), answers.values.shape[1], table.device):
+        part = answers[rows]
+        codes, who = part.values + 1, (scrambled(part.keys) >> 44).double()
+        if part.items is None:
+            # Sums of codes capped at 0, 1, 2 and so on: their second differences are the counts.
+            capped = [codes.clamp(max=cap).float().sum(0) for cap in range(1, scores + 1)]
+            zero = torch.zeros_like(capped[0])
+            table[:, :-1] -= torch.stack([zero, *capped, capped[-1]], 1).diff(n=2)
+            table[:, -1] += who @ codes.double()
+        else:
+            cells = (part.items * (scores + 1) + codes).flatten()
+            table[:, :-1] += cells.bincount(minlength=table.numel()).view(items, -1)[:, 1:]
+            table[:, -1] += part.items.flatten().bincount((who[:, None] * codes).flatten(), items)
+    return table.cpu()

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ml2p.vae.answers import Answers, Rows
 from ml2p.vae.decoder import Decoder
+from ml2p.vae.families import RightOrWrong, family
 
 
 class ItemGradient(NamedTuple):
@@ -23,26 +24,41 @@ class ItemGradient(NamedTuple):
     rho: Tensor  # [n, S, L]
     x: Tensor  # [n, S, K + 1]
     w: Tensor  # [n, L]
-    spread: Tensor  # [n, K + 1, K], or [n, K, K] where it does not reach b
+    spread: Tensor  # [n, K + 1, K], or a covariance [n, K, K], which does not reach b
+    shape: Tensor | None  # [n, E, L] the gradient for `Decoder.shape`
+
+    def times(self, weights: Tensor) -> "ItemGradient":
+        """With each person's multiplied by their [n] weight."""
+        each = weights[:, None, None]
+        shape = None if self.shape is None else self.shape * each
+        return self._replace(x=self.x * each, w=self.w * each[:, 0], shape=shape)
 
 
 @dataclass(frozen=True)
 class Block(ABC):
     decoder: Decoder
-    sign: Tensor  # [n, L] +1 right, -1 wrong, 0 not answered
-    keys: Tensor  # [n]
-    items: Tensor  # [n, L], or [L] when all persons share them
+    answers: Answers
 
     def __len__(self) -> int:
-        return len(self.sign)
+        return len(self.answers)
 
     def __getitem__(self, rows: Rows) -> Self:
-        items = self.items if self.items.ndim == 1 else self.items[rows]
-        return type(self)(self.decoder, self.sign[rows], self.keys[rows], items)
+        return type(self)(self.decoder, self.answers[rows])
+
+    @cached_property
+    def items(self) -> Tensor:
+        """[n, L], or [L] when all persons share them."""
+        if self.answers.items is None:
+            return torch.arange(len(self.decoder.b), device=self.decoder.b.device)
+        return self.answers.items.long()
+
+    @cached_property
+    def family(self) -> RightOrWrong:
+        return family(self.decoder, self.answers)
 
     def lookup(self, table: Tensor) -> Tensor:
         """Each slot's row of a table by item: [I, ...] -> [n, L, ...], or [L, ...] if shared."""
-        if self.items.ndim == 1:
+        if self.answers.items is None:
             return table
         return table.index_select(0, self.items.flatten()).unflatten(0, self.items.shape)
 
@@ -55,14 +71,21 @@ class Block(ABC):
         return self.lookup(self.decoder.b)
 
     @cached_property
-    def correct(self) -> Tensor:
-        return self.sign.relu()
+    def answered(self) -> Tensor:
+        """[n, L] ones and zeros."""
+        return (self.answers.values + 1).sign_().to(self.decoder.a.dtype)
 
     @cached_property
-    def answered(self) -> Tensor:
-        """[n, L] ones and zeros; one shared row if nothing is missing, which saves work."""
-        answered = self.sign.abs()
-        return answered[:1] if self.items.ndim == 1 and answered.min() == 1 else answered
+    def scores(self) -> Tensor:
+        """[n, L], zero where not answered."""
+        return self.answers.values.relu().to(self.decoder.a.dtype)
+
+    @cached_property
+    def credits(self) -> Tensor:
+        """[n, L] each score as a share of its item's highest."""
+        if self.decoder.steps is None:
+            return self.scores
+        return (self.scores / self.lookup(self.decoder.highest)).clamp_(max=1)
 
     def project(self, x: Tensor) -> Tensor:
         """a_i . x: [n, S, K] -> [n, S, L]."""
@@ -72,10 +95,10 @@ class Block(ABC):
         return self.project(theta).sub_(self.b.unsqueeze(-2))
 
     def person_gradients(self, terms: ItemGradient) -> Tensor:
-        """[n, K + 1, L]."""
+        """[n, K + 1 + E, L]."""
         gradients, spread = terms.x.mT @ terms.rho, self.project(terms.spread)
         gradients[:, : spread.shape[1]].addcmul_(spread, terms.w[:, None], value=-1)
-        return gradients
+        return gradients if terms.shape is None else torch.cat([gradients, terms.shape], 1)
 
     @abstractmethod
     def by_item(self, x: Tensor) -> Tensor:
@@ -83,7 +106,7 @@ class Block(ABC):
 
     @abstractmethod
     def total_gradient(self, terms: ItemGradient) -> Tensor:
-        """The persons' gradients summed by item: [I, K + 1]."""
+        """The persons' gradients summed by item: [I, K + 1 + E]."""
 
     @abstractmethod
     def pick(self, x: Tensor, item: Tensor, column: Tensor) -> Tensor:
@@ -110,23 +133,25 @@ class Dense(Block):
 
     def total_gradient(self, terms: ItemGradient) -> Tensor:
         total = terms.x.flatten(0, 1).T @ terms.rho.flatten(0, 1)
-        spread = (terms.spread.permute(1, 2, 0).flatten(0, 1) @ terms.w).unflatten(
-            0, terms.spread.shape[1:]
-        )
+        spread, (rows, skills) = terms.spread.permute(1, 2, 0), terms.spread.shape[1:]
+        if rows == skills:  # a covariance: half of its entries will do
+            row, col = torch.tril_indices(skills, skills, device=total.device)
+            half = spread.flatten(0, 1).index_select(0, row * skills + col) @ terms.w
+            spread = half.new_empty(skills, skills, half.shape[1])
+            spread[row, col] = spread[col, row] = half
+        else:
+            spread = (spread.flatten(0, 1) @ terms.w).unflatten(0, (rows, skills))
         total[: len(spread)] -= (spread * self.a.T).sum(1)
-        return total.T
+        return (total if terms.shape is None else torch.cat([total, terms.shape.sum(0)])).T
 
     def pick(self, x: Tensor, item: Tensor, column: Tensor) -> Tensor:
         return x.flatten(1).gather(1, (column * x.shape[2] + item).expand(len(x), -1))
 
     def variance(self, cov: Tensor) -> Tensor:
-        pairs = self.decoder.pairs
-        return cov.permute(1, 2, 0).flatten(0, 1).index_select(0, pairs.pack).T @ pairs.doubled.T
+        return (self.decoder.pairs[0] @ cov.permute(1, 2, 0).flatten(0, 1)).T.contiguous()
 
     def information(self, w: Tensor) -> Tensor:
-        pairs = self.decoder.pairs
-        full = (pairs.products.T @ w.T).index_select(0, pairs.unpack)
-        return full.unflatten(0, self.decoder.cov.shape).permute(2, 0, 1)
+        return (self.decoder.pairs[1] @ w.T).unflatten(0, self.decoder.cov.shape).permute(2, 0, 1)
 
     def outer_by_item(self, x: Tensor) -> Tensor:
         by_item = x.flatten(1).T.contiguous().unflatten(0, x.shape[1:]).transpose(0, 1)
@@ -161,8 +186,8 @@ class Gathered(Block):
 
 
 def slices(rows: int, cells_per_row: int, device: torch.device) -> Iterator[slice]:
-    """Equal runs of rows that fit the CPU cores' caches, or fill a GPU."""
-    cells = 2**18 * torch.get_num_threads() if device.type == "cpu" else 2**26
+    """Equal runs of rows that fit a CPU core's cache, or fill a GPU."""
+    cells = 2**18 if device.type == "cpu" else 2**26
     count = max(1, round(rows * cells_per_row / cells))
     size = max(1, -(-rows // count))
     return (slice(start, start + size) for start in range(0, rows, size))
@@ -174,14 +199,4 @@ def blocks(data: Iterable[Answers], decoder: Decoder) -> Iterator[Block]:
     for answers in data:
         width = max(answers.values.shape[1], min(skills, 32) ** 2)
         for rows in slices(len(answers), width, device):
-            part = answers[rows].to(device)
-            sign = part.signs().to(decoder.a.dtype)
-            if part.items is None:
-                yield dense_block(decoder, sign, part.keys)
-            else:
-                yield Gathered(decoder, sign, part.keys, part.items.long())
-
-
-def dense_block(decoder: Decoder, sign: Tensor, keys: Tensor | None = None) -> Dense:
-    keys = sign.new_zeros(len(sign), dtype=torch.long) if keys is None else keys
-    return Dense(decoder, sign, keys, torch.arange(sign.shape[1], device=sign.device))
+            yield (Dense if answers.items is None else Gathered)(decoder, answers[rows].to(device))

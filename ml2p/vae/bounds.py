@@ -2,7 +2,7 @@
 
 Both gradients are posterior expectations, so neither needs a backward pass:
 
-    d a_i = E[rho_i theta]     d b_i = -E[rho_i]     rho_i = y_i - sigmoid(a_i . theta - b_i)
+    d a_i = E[rho_i theta]     d b_i = -E[rho_i]     rho_i: the slope of ln P(answer i) in its logit
     d cov = cov^-1 (E[(theta - mean)(theta - mean)^T] - cov) cov^-1 / 2
 """
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ml2p.vae.blocks import Block, ItemGradient, slices
-from ml2p.vae.tied import Posterior
+from ml2p.vae.tied import Posterior, by_term, total
 
 
 class Moments(NamedTuple):
@@ -27,9 +27,11 @@ class Moments(NamedTuple):
 
 def variational(block: Block, q: Posterior) -> Moments:
     """Expectations under q, which give the ELBO's gradient once the encoder has settled."""
-    return Moments(
-        q.mean, q.cov, ItemGradient(q.r[:, None], _with_bias(q.mean[:, None]), q.w, q.cov)
-    )
+    shape = None
+    if block.decoder.shape.numel():
+        shape = block.family.shape_gradient(by_term(block, q.mean, block.variance(q.cov))[0])
+    items = ItemGradient(q.r[:, None], _with_bias(q.mean[:, None]), q.w, q.cov, shape)
+    return Moments(q.mean, q.cov, items)
 
 
 class Sample(NamedTuple):
@@ -38,7 +40,7 @@ class Sample(NamedTuple):
     d: Tensor  # [n, S, K] each draw less q's mean
     theta: Tensor  # [n, S, K]
     pull: Tensor  # [n, S, K] the prior's, cov^-1 (theta - mean)
-    p: Tensor  # [n, S, L] the probability of the answer given
+    p: list[Tensor]  # [n, S, L] the probability of each of the family's terms
     log_weights: Tensor  # [n, S] up to a constant for each person
     loglik: Tensor  # [n] the importance-weighted bound on the marginal log-likelihood
 
@@ -46,16 +48,23 @@ class Sample(NamedTuple):
 def importance(block: Block, q: Posterior, noise: Tensor) -> Sample:
     """`noise` is [n, S / 2, K] standard normal; each draw also serves mirrored."""
     prior, root = block.decoder, torch.linalg.cholesky(q.cov)
+    root *= 1 + block.family.widening / len(prior.cov) ** 0.5  # as far from q for any K
     d = noise @ root.mT
     d = torch.cat([d, -d], 1)
     theta = q.mean[:, None] + d
     centred = theta - prior.mean
     pull = centred @ prior.precision
-    p = block.logits(theta).mul_(block.sign[:, None]).clamp_(min=-80).sigmoid_()
-    log_weights = p.log().sum(-1) + (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
+    z, terms = block.logits(theta), block.family.terms
+    p = [(t.logits(z) * t.sign[:, None]).clamp_(min=-40).sigmoid_() for t in terms]
+    product = p[0]
+    for term, chance in zip(terms[1:], p[1:], strict=True):
+        product = product * chance if term.power > 0 else product / chance
+    log_weights = product.log().sum(-1)
+    log_weights += (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
 
-    unanswered = (1 - block.answered).sum(1)  # each has counted as a probability of one half
-    loglik = log_weights.logsumexp(1) - math.log(d.shape[1]) + unanswered * math.log(2)
+    absent = total(block, [(1 - t.sign.abs()).sum(1) for t in terms])  # each counted as one half
+    loglik = log_weights.logsumexp(1) - math.log(d.shape[1]) + absent * math.log(2)
+    loglik += block.family.constant()
     loglik += root.diagonal(dim1=1, dim2=2).log().sum(1) - prior.log_det / 2
     return Sample(d, theta, pull, p, log_weights, loglik)
 
@@ -67,28 +76,36 @@ def weighted(block: Block, q: Posterior, noise: Tensor) -> Moments:
     serve as control variates. They remove all sampling error where the posterior is Gaussian, so
     the few draws are spent on its departure from that alone.
     """
-    sign, cov = block.sign[:, None], q.cov.contiguous()
+    signs, cov = [term.sign[:, None] for term in block.family.terms], q.cov.contiguous()
     d, theta, pull, p, log_weights, _ = importance(block, q._replace(cov=cov), noise)
     weights = log_weights.softmax(1)[:, None]  # [n, 1, S]
-    rho = torch.addcmul(sign, sign, p, value=-1, out=p)
+    slopes = [torch.addcmul(s, s, x, value=-1, out=x) for s, x in zip(signs, p, strict=True)]
+    rho = total(block, slopes)
 
     score = (rho @ block.a - pull) @ cov  # V s
     weighted_d = d * weights.mT
     shift = weights @ score  # corrects E[d]
     excess = score.mT @ weighted_d
     stretch = cov + (excess + excess.mT) / 2  # corrects E[d d^T]
-    offset = weights @ d + shift
+    centre = weights @ d
+    offset = centre + shift
     posterior_cov = d.mT @ weighted_d + stretch - offset.mT * offset
-    # The same corrections reach the items through rho_i ~ E[rho_i] - w_i a_i . d.
+    # The same corrections reach the items through rho_i ~ E[rho_i] - w_i a_i . d. Shifting theta
+    # multiplies two sampling errors, `shift` and `centre`, whose product would bias every a.
     spread = _with_bias(q.mean)[..., None] * shift
-    spread[:, :-1] += stretch
-    items = ItemGradient(rho, _with_bias(theta + shift) * weights.mT, q.w, spread)
+    spread[:, :-1] += stretch - shift.mT * centre
+    shape = None
+    if block.decoder.shape.numel():
+        moved, (_, w) = block.project(shift), by_term(block, q.mean, block.variance(q.cov))
+        r = [(weights @ s - moved * x[:, None])[:, 0] for s, x in zip(slopes, w, strict=True)]
+        shape = block.family.shape_gradient(r)
+    items = ItemGradient(rho, _with_bias(theta + shift) * weights.mT, q.w, spread, shape)
     return Moments(q.mean + offset[:, 0], posterior_cov, items)
 
 
 def in_parts(block: Block, q: Posterior, pairs: int) -> Iterator[tuple[Block, Posterior]]:
     """Split a block so that `weighted` with so many pairs of draws stays within the cache."""
-    width = max(block.sign.shape[1], 2 * q.mean.shape[1])
+    width = max(block.answers.values.shape[1], 2 * q.mean.shape[1])
     for rows in slices(len(block), pairs * width, q.mean.device):
         yield block[rows], q.take(rows)
 

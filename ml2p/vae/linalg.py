@@ -5,7 +5,22 @@ import math
 import torch
 from torch import Tensor
 
-LARGEST_SWEEP = 32  # above this size LAPACK, one matrix at a time, is faster
+FEWEST_SWEPT = 48  # for fewer matrices LAPACK, one at a time, is faster
+LARGEST_SWEEP = 32  # above this size, matrix products on halves are faster
+
+
+class Sparse:
+    """A matrix given by its non-zero entries."""
+
+    def __init__(self, row: Tensor, col: Tensor, values: Tensor, rows: int) -> None:
+        order, counts = row.argsort(stable=True), row.bincount(minlength=rows)
+        self._col, self._values, self._starts = col[order], values[order], counts.cumsum(0) - counts
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        """A bag of embeddings is this product, and three times as fast as torch's sparse one."""
+        return torch.nn.functional.embedding_bag(
+            self._col, dense.contiguous(), self._starts, mode="sum", per_sample_weights=self._values
+        )
 
 
 def inverse(matrices: Tensor) -> Tensor:
@@ -13,8 +28,10 @@ def inverse(matrices: Tensor) -> Tensor:
 
     Gauss-Jordan elimination with the batch last in memory, so each step is one vector operation.
     """
-    if matrices.shape[-1] > LARGEST_SWEEP or len(matrices) == 1:
-        return torch.cholesky_inverse(torch.linalg.cholesky(matrices)).mT
+    if matrices.shape[0] < FEWEST_SWEPT:
+        return torch.linalg.inv_ex(matrices).inverse
+    if matrices.shape[-1] > LARGEST_SWEEP:
+        return _by_halves(matrices)
     x = matrices.permute(1, 2, 0).contiguous()
     for k, (row, column) in enumerate(zip(x, x.transpose(0, 1), strict=True)):
         factors = column.clone()
@@ -26,10 +43,24 @@ def inverse(matrices: Tensor) -> Tensor:
     return x.permute(2, 0, 1)
 
 
+def _by_halves(matrices: Tensor) -> Tensor:
+    """The inverse from that of the first half, and that of its Schur complement."""
+    x, half = matrices.contiguous(), matrices.shape[-1] // 2
+    across = x[:, :half, half:].contiguous()
+    first = inverse(x[:, :half, :half]).contiguous()
+    slopes = first @ across
+    second = inverse(x[:, half:, half:].baddbmm(across.mT, slopes, alpha=-1)).contiguous()
+    x[:, half:, half:], x[:, :half, half:] = second, (corner := (slopes @ second).neg_())
+    x[:, half:, :half], x[:, :half, :half] = corner.mT, first.baddbmm_(corner, slopes.mT, alpha=-1)
+    return x
+
+
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Matrix-vector products, [n, K, K] by [n, K]; fastest with the batch last in memory."""
-    if len(matrices) == 1:
+    """Symmetric [n, K, K] by [n, K], with the batch first or last in memory."""
+    if matrices.shape[0] == 1:
         return vectors @ matrices[0].T
+    if matrices.stride(0) > 1:
+        return (vectors[:, None] @ matrices)[:, 0]
     return (matrices.permute(1, 2, 0) * vectors.T.contiguous()).sum(1).T.contiguous()
 
 

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ml2p.vae.answers import scrambled
-from ml2p.vae.blocks import dense_block
+from ml2p.vae.answers import Answers, scrambled
+from ml2p.vae.blocks import Dense
 from ml2p.vae.decoder import Decoder
 from ml2p.vae.linalg import exponential
+from ml2p.vae.tied import total
 
 GAIN = 0.7  # of the starting weights: it keeps most abilities in an activation's straight part
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -154,14 +155,28 @@ class Autoencoder(nn.Module):
         self.network, self.prior, self.q, self.kl_weight = network, start, q, kl_weight
         self.a = nn.Parameter(start.a.clone(), requires_grad=learn_a)
         self.b = nn.Parameter(start.b.clone())
+        self.guessing = None if start.guessing is None else nn.Parameter(start.guessing.clone())
+
+    @torch.no_grad()
+    def keep_in_bounds(self) -> None:
+        self.a.clamp_(min=0)
+        if self.guessing is not None:
+            self.guessing.clamp_(0.002, 0.9)
 
     def decoder(self) -> Decoder:
-        return replace(self.prior, a=self.a * self.q, b=self.b * self.q.any(1))
+        a, b = self.a * self.q, self.b * self.q.any(1)
+        return replace(self.prior, a=a, b=b, guessing=self.guessing)
 
     def forward(self, sign: Tensor, noise: Tensor) -> Tensor:
         """Cross-entropy plus weighted KL, summed over persons. `noise` is [n, S, K] normal."""
         q = self.network(sign)
         theta = q.mean[:, None] + noise @ q.root.mT
-        logits = dense_block(self.decoder(), sign).logits(theta)
-        cross_entropy = -functional.logsigmoid(logits * sign[:, None]).mean(1) * sign.abs()
-        return cross_entropy.sum() + self.kl_weight * kl_divergence(q, self.prior).sum()
+        values = (sign.relu() + sign.abs() - 1).char()
+        block = Dense(self.decoder(), Answers(values, keys=values[:, 0]))
+        z, family = block.logits(theta), block.family
+        terms = [
+            functional.logsigmoid(term.logits(z) * term.sign[:, None]).mean(1) * term.sign.abs()
+            for term in family.terms
+        ]
+        loglik = total(block, terms).sum(1) + family.constant()
+        return (self.kl_weight * kl_divergence(q, self.prior) - loglik).sum()

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ml2p.vae.blocks import Block, Rows
+from ml2p.vae.answers import Rows
+from ml2p.vae.blocks import Block
 from ml2p.vae.linalg import inverse, times
 
 MOST_LAYERS = 40
@@ -24,8 +25,8 @@ class Posterior(NamedTuple):
 
     mean: Tensor  # [n, K]
     cov: Tensor  # [n, K, K]
-    r: Tensor  # [n, L] y - E[sigmoid]
-    w: Tensor  # [n, L] E[sigmoid']
+    r: Tensor  # [n, L] the slope of each answer's expected log-likelihood in its logit
+    w: Tensor  # [n, L] and its curvature, negated
 
     def take(self, rows: Rows) -> "Posterior":
         return Posterior(*(x[rows] for x in self))
@@ -52,18 +53,36 @@ def curve(z: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     return high.add_(low).add_(z.sigmoid(), alpha=4).div_(6), slope
 
 
-def expectations(block: Block, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """r and w for each answer, whose logit has variance v."""
-    p, w = curve(block.logits(mean[:, None])[:, 0], v)
-    return torch.addcmul(block.correct, p, block.answered, value=-1), w * block.answered
+def by_term(block: Block, mean: Tensor, v: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """For each of the family's terms, r and w when the logit has variance v."""
+    z, r, w = block.logits(mean[:, None]), [], []
+    for term in block.family.terms:
+        chance, slope = curve(term.logits(z)[:, 0], v)
+        r.append(torch.addcmul(term.right, chance, term.present, value=-1))
+        w.append(slope * term.present)
+    return r, w
+
+
+def total(block: Block, parts: list[Tensor]) -> Tensor:
+    """The sum of something over the family's terms, each to its power."""
+    first, *others = parts
+    for term, part in zip(block.family.terms[1:], others, strict=True):
+        first = first.add(part, alpha=term.power)
+    return first
+
+
+def _expectations(block: Block, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """r, w, and the curvature that a precision is built from."""
+    r, by_terms = by_term(block, mean, v)
+    w = total(block, by_terms)
+    return total(block, r), w, block.family.curvature(w)
 
 
 def encode(block: Block, tolerance: float) -> Posterior:
     """Each person's q, to within `tolerance` posterior standard deviations."""
     prior = block.decoder
     mean, one = prior.mean[None], prior.mean.new_ones(len(block), 1)
-    v = block.lookup(((prior.a @ prior.cov) * prior.a).sum(1))
-    r, w = expectations(block, mean, v)
+    r, _, w = _expectations(block, mean, block.lookup(prior.spread))
     return _refine(
         block, _Layer(mean, _gradient(block, mean, r), w, one, one * torch.inf), tolerance, 1
     )
@@ -79,12 +98,12 @@ def _refine(block: Block, layer: _Layer, tolerance: float, depth: int) -> Poster
     step = times(cov, layer.gradient)
     mean = layer.mean + step * (LONGEST_STEP / step.abs().amax(1, keepdim=True)).minimum(layer.rate)
     v = block.variance(cov)
-    r, w = expectations(block, mean, v)
+    r, observed, w = _expectations(block, mean, v)
     gradient = _gradient(block, mean, r)
     if depth == 1:
         return _refine(block, layer._replace(mean=mean, gradient=gradient, w=w), tolerance, 2)
 
-    q, change = Posterior(mean, cov, r, w), w - layer.w
+    q, change = Posterior(mean, cov, r, observed), w - layer.w
     # The second term is the precision's relative change, summed over directions.
     residual = (times(cov, gradient) * gradient).sum(1, keepdim=True)
     residual += (change * v).abs_().sum(1, keepdim=True).square_() / mean.shape[1]

@@ -25,7 +25,7 @@ CSV = "person,q1,q2,é3\n007,1,0,1\n7,0,,1\nb,,1,0\n"
 def read(source, items=ITEMS, **settings):
     """Each person's answers in the input's order, and the findings as text."""
     findings = Findings()
-    reader = Reader(items, configure({"data": settings}).data, findings)
+    reader = Reader(items, configure({"data": settings}), findings)
     parts = [
         p.with_columns(answers=a.widened(len(items)).values.numpy())
         for p, a in reader.parts(source)

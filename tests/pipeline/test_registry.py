@@ -9,7 +9,7 @@ from ml2p.pipeline.workspace import Workspace
 @pytest.fixture
 def registry(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # MLflow sets it; this puts it back
-    return Registry("ml2p", Workspace(tmp_path))
+    return Registry("ml2p", Workspace.at(tmp_path))
 
 
 @pytest.fixture

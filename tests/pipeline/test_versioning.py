@@ -4,8 +4,11 @@ import pytest
 
 from ml2p import InputError
 from ml2p.config import Config, configure
-from ml2p.pipeline import steps, versioning
+from ml2p.pipeline import versioning
+from ml2p.pipeline.cluster import Cluster
 from ml2p.pipeline.creation import create
+from ml2p.pipeline.preparation import prepare
+from ml2p.pipeline.version_files import TornFileError
 from ml2p.pipeline.workspace import Workspace
 from support import long
 
@@ -13,7 +16,22 @@ from support import long
 @pytest.fixture
 def workspace(tmp_path):
     create(tmp_path / "workspace", Config(), None, None)
-    return Workspace(tmp_path / "workspace")
+    return Workspace.at(tmp_path / "workspace")
+
+
+def prepared(workspace, data_hash, config):
+    version, scratch = versioning.files(workspace, data_hash), workspace.home.parent / "scratch"
+    return prepare(version, config, scratch, Cluster(config.train))
+
+
+def test_a_torn_object_stops_one_run_and_is_added_again(workspace):
+    data_hash = versioning.snapshot(workspace)
+    largest = max(workspace.root.glob(".dvc/cache/files/md5/*/*"), key=lambda f: f.stat().st_size)
+    largest.chmod(0o644)
+    largest.write_bytes(largest.read_bytes()[:-1] + b"?")
+    with pytest.raises(TornFileError, match=r"part-0\.parquet"):
+        prepared(workspace, data_hash, Config())
+    assert prepared(workspace, versioning.snapshot(workspace), Config()).training.size
 
 
 def test_a_version_is_restored_from_the_remote_after_its_files_are_gone(workspace, tmp_path):
@@ -25,18 +43,17 @@ def test_a_version_is_restored_from_the_remote_after_its_files_are_gone(workspac
     shard.write_bytes(b"edited")
     assert versioning.snapshot(workspace) != first
     shutil.rmtree(workspace.root / ".dvc/cache")
-    versioning.restore(workspace, first, tmp_path / "then")
-    assert (tmp_path / "then/data/responses/part-0.parquet").read_bytes() == content
+    assert versioning.files(workspace, first).cat_file("data/responses/part-0.parquet") == content
     assert shard.read_bytes() == b"edited"
 
 
 def test_a_shard_that_lands_after_the_snapshot_waits(workspace, tmp_path):
     data_hash = versioning.snapshot(workspace)
     (workspace.root / "data/responses/late.csv").write_text("person,i001\nlate,1\n")
-    data = steps.prepare(workspace, data_hash, Config(), tmp_path / "scratch")
+    data = prepared(workspace, data_hash, Config())
     assert sum(map(len, data.training)) + sum(map(len, data.held_out)) == 4000
     with pytest.raises(InputError, match="must lie under data/"):
-        steps.prepare(workspace, data_hash, configure({"data.q_matrix": "../q.csv"}), tmp_path)
+        prepared(workspace, data_hash, configure({"data.q_matrix": "../q.csv"}))
 
 
 def test_init_takes_users_files_and_settings(small, tmp_path):
@@ -48,10 +65,8 @@ def test_init_takes_users_files_and_settings(small, tmp_path):
         create(tmp_path / "w", Config(), *files)
     assert not (tmp_path / "w").exists()
     create(tmp_path / "w", configure({"data.person": "pupil"}), *files)
-    workspace = Workspace(tmp_path / "w")
-    data = steps.prepare(
-        workspace, versioning.snapshot(workspace), configure(workspace.config), tmp_path / "scratch"
-    )
+    workspace = Workspace.at(tmp_path / "w")
+    data = prepared(workspace, versioning.snapshot(workspace), configure(workspace.settings()))
     assert data.q.items == truth.q.items
     with pytest.raises(InputError, match="already has"):
         create(tmp_path / "w", Config(), None, None)

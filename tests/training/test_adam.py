@@ -109,7 +109,7 @@ def test_a_heavier_kl_term_keeps_scores_nearer_the_prior(small):
 def test_an_epoch_has_each_person_once():
     _, responses, _ = sample(103, 20, 2)
     answers = answers_of(responses)
-    stream = batches(Share([answers[:3], answers[3:]], 20), 10)
+    stream = batches(Share.of([answers[:3], answers[3:]], 20), 10)
     epoch = torch.cat([next(stream) for _ in range(11)])
     assert sorted(epoch.tolist()) == sorted(answers.signs().tolist())
 
@@ -117,7 +117,7 @@ def test_an_epoch_has_each_person_once():
 def test_training_resumes_exactly(small):
     truth, responses, _ = small
     setting = (
-        Share([answers_of(responses)], 12),
+        Share.of([answers_of(responses)], 12),
         Design(torch.tensor(truth.q.loads)),
         decoder_of(truth),
     )

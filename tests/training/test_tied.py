@@ -121,7 +121,7 @@ def test_a_fit_cut_short_says_so():
 def test_training_resumes_to_the_same_estimates():
     truth, responses, _ = sample(20_000, 20, 2)
     share, design, states = (
-        Share([answers_of(responses)], 20),
+        Share.of([answers_of(responses)], 20),
         Design(torch.tensor(truth.q.loads)),
         [],
     )

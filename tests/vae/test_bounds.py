@@ -26,9 +26,8 @@ def setting(skills, gathered, rasch=False):
 
 
 def gradient(parameters, block, moments):
-    sums = Sums(parameters, block.decoder)
-    sums.add(block, moments)
-    return sums.gradient()
+    sums = Sums.of(block, moments, torch.ones(len(block)).double(), block.decoder)
+    return parameters.gradient(block.decoder, *sums)
 
 
 def elbo(values, decoder, mean, cov):
@@ -62,7 +61,7 @@ def test_importance_weighting_agrees_with_quadrature(gathered, skills):
     decoder = parameters.decoder(x)
     loglik, mean, sd = quadrature(values, decoder.a, decoder.b, decoder.cov)
     loglik.sum().backward()
-    q, noise = encode(block, 0.01), Draws(4096, 160, skills, 0, CPU)[block.keys].double()
+    q, noise = encode(block, 0.01), Draws(4096, 160, skills, 0, CPU)[block.answers.keys].double()
     moments = weighted(block, q, noise)
     torch.testing.assert_close(importance(block, q, noise).loglik, loglik, atol=3e-3, rtol=0)
     torch.testing.assert_close(moments.mean, mean, atol=3e-3, rtol=0)
@@ -89,10 +88,10 @@ def test_prior_gradient_and_barrier_agree_with_autograd():
     torch.testing.assert_close(parameters.barrier(block.decoder), curvature[split:, split:])
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 20, 40])
+@pytest.mark.parametrize("size", [1, 2, 7, 20, 41, 70])
 def test_inverse_and_exponential_agree_with_torch(size):
     x = torch.randn(
-        9, size, size, dtype=torch.float64, generator=torch.Generator().manual_seed(size)
+        50, size, size, dtype=torch.float64, generator=torch.Generator().manual_seed(size)
     )
     matrices = x @ x.mT + torch.eye(size)
     torch.testing.assert_close(inverse(matrices.clone()), torch.linalg.inv(matrices))
