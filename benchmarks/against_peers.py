@@ -1,8 +1,9 @@
 """`ml2p.fit`, with reading and standard errors, beside its peers' bare fits. One thread each."""
 
-from common import DataSet, Fit, arguments, heading, rms, row, timed
+from common import DataSet, Fit, heading, rms, row, timed
 
 import ml2p
+import torch
 
 SETS = ["ml2pvae-demo", "sim4", "ecpe", "timss11", "sim6", "sim20"]
 
@@ -39,10 +40,28 @@ def compare(data, options):
             )
 
 
-if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("--sets", nargs="+", default=SETS)
-    options = parser.parse_args()
+def against_peers(options, folder):
     heading("Set", "Program", "Seconds", "Against ml2p", "RMSE, or log-likelihood")
     for name in options.sets:
         compare(DataSet(options.data / name), options)
+
+
+def arithmetic(options, folder):
+    """The sim20 fit's multiplications and additions, against this core's best rate."""
+    files, square = DataSet(options.data / "sim20").files, torch.rand(2000, 2000)
+    rate = 2 * 2000**3 / timed(lambda: square @ square, repeats=7)[1]
+    seconds = timed(lambda: ml2p.fit(*files), repeats=3)[1]
+    with torch.profiler.profile(with_flops=True) as profile:
+        ml2p.fit(*files)
+    events = sorted(profile.key_averages(), key=lambda event: -event.self_cpu_time_total)
+    products = sum(event.flops for event in events if "mm" in event.key)
+    heading("sim20", "Seconds", "GFLOP in matrix products", "This core's GFLOP/s", "Their share")
+    row(
+        "fit",
+        f"{seconds:.2f}",
+        f"{products / 1e9:.0f}",
+        f"{rate / 1e9:.0f}",
+        f"{products / rate / seconds:.0%}",
+    )
+    total = sum(event.self_cpu_time_total for event in events)
+    print("\nIn torch:", *(f"{e.key[6:]} {e.self_cpu_time_total / total:.0%}," for e in events[:8]))

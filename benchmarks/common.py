@@ -3,14 +3,18 @@
 import argparse
 import logging
 import os
+import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 ONE_THREAD = dict.fromkeys(
     [
@@ -26,9 +30,11 @@ os.environ |= ONE_THREAD  # before the libraries start their pools
 
 import numpy as np
 import polars as pl
+import psutil
 import pyarrow
 import torch
 
+import ml2p
 from ml2p.evaluation.likelihood import TOLERANCE, logliks
 from ml2p.vae.answers import Answers
 from ml2p.vae.blocks import blocks
@@ -88,7 +94,9 @@ class DataSet:
         if not (folder := self.folder / "truth").exists():
             return None
         items, cov = pl.read_csv(folder / "items.csv"), pl.read_csv(folder / "correlation.csv")
-        theta = pl.read_parquet(folder / "abilities.parquet").drop("person").to_numpy()
+        theta = (
+            pl.read_parquet(folder / "abilities.parquet", n_rows=100_000).drop("person").to_numpy()
+        )
         return Fit(
             0,
             items.select("^a_.*$").to_numpy(),
@@ -154,6 +162,64 @@ def timed(work, repeats=1):
         result = work()
         seconds.append(time.perf_counter() - began)
     return result, statistics.median(seconds)
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: int  # the peak of its largest process
+    steps: dict  # the seconds of each of a pipeline's tasks
+
+
+def watched(*arguments, folder=None, threads=False):
+    """Run a program of this environment, on one thread unless `threads`."""
+    env = {k: v for k, v in os.environ.items() if not (threads and k in ONE_THREAD)}
+    program, peak, starts, lines = Path(sys.executable).with_name(arguments[0]), 0, {}, []
+    began = time.perf_counter()
+    process = psutil.Popen(
+        [program, *arguments[1:]], cwd=folder, env=env, text=True,
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    )  # fmt: skip
+
+    def listen():
+        for line in process.stdout:
+            lines.append(line)
+            if line.startswith("... "):
+                starts[line[4:].strip()] = time.perf_counter()
+
+    (listener := threading.Thread(target=listen)).start()
+    while listener.is_alive() and process.poll() is None:
+        with suppress(psutil.Error, OSError):
+            for member in process, *process.children(recursive=True):
+                found = re.findall(
+                    r"VmHWM:\s*(\d+)", Path(f"/proc/{member.pid}/status").read_text()
+                )
+                peak = max([peak, *map(int, found)])
+        listener.join(0.5)
+    if process.wait():
+        raise RuntimeError("".join(lines[-30:]))
+    ends = [*list(starts.values())[1:], ended := time.perf_counter()]
+    steps = {name: end - start for (name, start), end in zip(starts.items(), ends, strict=False)}
+    return Run(ended - began, peak // 1024, steps)
+
+
+def z_scores(model, data):
+    """The item estimates' errors, in standard errors."""
+    fitted, errors = model.estimate.decoder, model.estimate.errors
+    error = np.column_stack([fitted.a.numpy() - data.truth.a, fitted.b.numpy() - data.truth.b])
+    z = error / errors.items.numpy()[:, : error.shape[1]]
+    return z[np.isfinite(z)]
+
+
+def judged(model, data):
+    z, error = z_scores(model, data), data.accuracy(Fit.of(model, 0))
+    return (
+        f"{model.estimate.convergence}; {error}; z {rms(z):.2f}; cover {np.mean(abs(z) < 1.96):.1%}"
+    )
+
+
+def simulated(folder, *design, seed, family="2pl"):
+    ml2p.simulate(folder, *design, seed=seed, family=family)
+    return DataSet(folder)
 
 
 def row(*cells):

@@ -61,7 +61,10 @@ def compare(label, answers, q, recipe=None):
     )
 
 
-if __name__ == "__main__":
+def gpu(*_):
+    if not torch.cuda.is_available():
+        print("\nNo GPU: its figures are unmeasured.")
+        return
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     compare("1,000,000 x 200 x 20", *simulated(1_000_000, 200, 20))
     compare("100,000 x 1,000 x 10, 40 answers each", *simulated(100_000, 1000, 10, 40))
@@ -70,3 +73,7 @@ if __name__ == "__main__":
         *simulated(20_000, 50, 6),
         Recipe(None, ["sigmoid"], 1, 0.003, 256, None, 200),
     )
+
+
+if __name__ == "__main__":
+    gpu()

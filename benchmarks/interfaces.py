@@ -1,38 +1,37 @@
-"""Each interface on simulated data, and how validation grows with the data. One thread."""
+"""Each interface on simulated data. One thread."""
 
-import os
 import subprocess
 import sys
-import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from common import heading, row, timed
+from common import heading, row, simulated, timed, watched
 
 import ml2p
+import polars as pl
+import torch
+from ml2p.pipeline import store
+from ml2p.pipeline.workspace import Workspace
+from ml2p.vae.answers import Answers
 
 DESIGNS = {
     "2,000 x 25 x 3": (2000, 25, 3),
     "100,000 x 120 x 10": (100_000, 120, 10),
     "100,000 x 1,000 x 10, 40 answers each": (100_000, 1000, 10, 40),
 }
+HEAVY = {"torch", "polars", "prefect", "ray", "mlflow", "dvc"}
 
 
-def command(*arguments):
-    """Seconds and peak megabytes of an `ml2p` command."""
-    began, program = time.perf_counter(), Path(sys.executable).with_name("ml2p")
-    process = subprocess.Popen(
-        [program, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"ml2p {arguments[0]} failed")
-    return time.perf_counter() - began, usage.ru_maxrss // 1024
+def registered(data, folder):
+    """The pipeline's run on the data, and its champion as MLflow loads it."""
+    import mlflow
+
+    watched("ml2p", "init", folder, "--responses", data.files[0], "--q-matrix", data.files[1])
+    run = watched("ml2p", "run", folder=folder)
+    store.connect(Workspace.at(folder))
+    return run, mlflow.pyfunc.load_model("models:/ml2p@champion")
 
 
-def interfaces(label, design, folder):
-    ml2p.simulate(folder / "sim", *design, seed=11)
-    responses, q, saved = folder / "sim/responses", folder / "sim/q_matrix.csv", folder / "model"
+def each_interface(label, data, folder):
+    (responses, q), saved = data.files, folder / "model"
     (model := ml2p.fit(responses, q)).save(saved)
     work = {
         "validate": (lambda: ml2p.validate(responses, q), [responses, "--q-matrix", q]),
@@ -46,31 +45,64 @@ def interfaces(label, design, folder):
             [saved, responses, "--out", folder / "r"],
         ),
     }
+    row(label, "Python", *(f"{timed(call)[1]:.2f}" for call, _ in work.values()))
+    commands = (watched("ml2p", name, *arguments) for name, (_, arguments) in work.items())
+    row("", "command", *(f"{run.seconds:.1f}" for run in commands))
+    (run, champion), frame = registered(data, folder / "w"), pl.read_parquet(responses).to_pandas()
+    fitting = run.steps["estimate covariance"] + run.steps["train"]
     row(
-        label,
-        *(
-            f"{timed(call)[1]:.2f}, {command(name, *arguments)[0]:.1f}"
-            for name, (call, arguments) in work.items()
-        ),
+        "",
+        "pipeline",
+        f"{run.steps['validate']:.2f}",
+        f"{fitting:.1f}",
+        "",
+        f"{run.steps['evaluate']:.2f}",
     )
+    row("", "registered model", "", "", f"{timed(lambda: champion.predict(frame))[1]:.2f}", "")
 
 
-def validation(folder):
-    heading("`ml2p validate`, 200 items", "Seconds", "Peak MB")
-    for form, extra in ("wide", []), ("long, 20 answers each", ["--responses-per-person=20"]):
-        for persons in 300_000, 3_000_000:
-            command(
-                "simulate", f"--out={folder}/big", f"--persons={persons}", "--items=200", *extra
-            )
-            seconds, peak = command(
-                "validate", folder / "big/responses", f"--q-matrix={folder}/big/q_matrix.csv"
-            )
-            row(f"{persons:,} persons, {form}", f"{seconds:.1f}", peak)
+def interfaces(options, folder):
+    heading("Seconds", "Interface", "validate", "fit", "score", "evaluate")
+    for number, (label, design) in enumerate(DESIGNS.items()):
+        own = folder / str(number)
+        each_interface(label, simulated(own / "sim", *design, seed=31), own)
+    traced = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-c",
+        "from ml2p.cli import main; main()",
+        "--help",
+    ]
+    imported = subprocess.run(traced, capture_output=True, text=True, check=True).stderr.split()
+    print(
+        f"\n`ml2p --help`: {watched('ml2p', '--help').seconds:.2f} s; of", *sorted(HEAVY), end=" "
+    )
+    print("it imports", ", ".join(HEAVY & set(imported)) or "none")
 
 
-if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        validation(Path(scratch))  # first: a child's peak memory starts from this process's
-        heading("Seconds in Python, and as a command", "validate", "fit", "score", "evaluate")
-        for label, design in DESIGNS.items():
-            interfaces(label, design, Path(scratch))
+def one_person(options, folder):
+    heading(
+        "One person",
+        "Core, ms",
+        "array",
+        "polars",
+        "long",
+        "pandas",
+        "`next_item`",
+        "MLflow's `predict`",
+    )
+    for items, skills in (30, 3), (200, 20):
+        data = simulated(folder / f"sim{items}", 5000, items, skills, seed=32)
+        champion = registered(data, folder / f"w{items}")[1]
+        model, wide = champion.get_raw_model(), pl.read_parquet(data.files[0])[:1]
+        array, pandas = wide.drop("person").to_numpy(), wide.to_pandas()
+        long = wide.unpivot(index="person", variable_name="item", value_name="response")
+        answers = Answers(torch.tensor(array), torch.zeros(1).long())
+        calls = [
+            (model.scorer.scores, answers),
+            *((model.score, x) for x in (array, wide, long, pandas)),
+        ]
+        calls += [(model.next_item, wide[:, :-10]), (champion.predict, pandas)]
+        core, *others = (timed(lambda f=f, x=x: f(x), repeats=300)[1] for f, x in calls)
+        row(f"{items} x {skills}", f"{core * 1000:.2f}", *(f"{s / core:.1f}x" for s in others))

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ml2p.advice import advise
     from ml2p.errors import InputError
     from ml2p.evaluation.summary import evaluate
     from ml2p.fitting import fit, validate
@@ -11,12 +12,13 @@ if TYPE_CHECKING:
     from ml2p.simulation import simulate
     from ml2p.storage import load
 
-__all__ = ["InputError", "Model", "evaluate", "fit", "load", "simulate", "validate"]
+__all__ = ["InputError", "Model", "advise", "evaluate", "fit", "load", "simulate", "validate"]
 
 # Imported on first use, so that `ml2p --help` does not wait for torch.
 _HOMES = {
     "InputError": "errors",
     "Model": "model",
+    "advise": "advice",
     "fit": "fitting",
     "evaluate": "evaluation.summary",
     "load": "storage",

@@ -14,12 +14,12 @@ from ml2p.vae.tied import encode
 def gains(decoder: Decoder, answers: Answers) -> Tensor:
     """[n, I]: by how much each item would lower the sum of a person's posterior variances.
 
-    An answer with information w about a . theta turns V into V - w V a a^T V / (1 + w a^T V a).
-    Items that the person has answered get -1.
+    A score with chance p moves the mean by V a p' / p, so the expected fall is w |V a|^2 with
+    w = sum p'^2 / p. Items that the person has answered get -1.
     """
     found = []
     for block in blocks([answers], decoder):
         q = encode(block, TOLERANCE)
         w, along = curves_at(decoder, q.mean, q.cov).information(), q.cov @ decoder.a.T
-        found.append(w * along.square().sum(1) / (1 + w * (along * decoder.a.T).sum(1)))
+        found.append(w * along.square().sum(1))
     return torch.cat(found).where(answers.widened(len(decoder.b)).values == MISSING, -1)

@@ -110,6 +110,25 @@ def evaluate(
 
 
 @app.command()
+def advise(
+    model: ModelPlace,
+    responses: Responses,
+    out: OutFolder,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Suggest entries to add to the Q-matrix, or drop, and write a candidate."""
+    from ml2p.advice import FOLDER
+
+    FOLDER.check(out)
+    advice = ml2p.advise(model, responses, _settings(config, overrides))
+    advice.save(out)
+    for item, skill, change, a, se, _ in advice.entries.head(10).rows():
+        print(f"{change} {skill} for {item}: a = {a:.2f} ± {se:.2f}")
+    print(f"{counted(advice.entries.height, 'change')} advised. See {out / 'advice.csv'}")
+
+
+@app.command()
 def validate(
     responses: Responses, q_matrix: QMatrix, config: ConfigFile = None, overrides: Overrides = None
 ) -> None:

@@ -89,7 +89,7 @@ def read_design(
     mean = torch.tensor(config.model.prior_mean, dtype=torch.float64).expand(len(q.skills)).clone()
     family = config.model.family
     return q, Design(
-        torch.from_numpy(q.loads), cov, mean, config.covariance.method == "pearson",
+        torch.tensor(q.loads), cov, mean, config.covariance.method == "pearson",
         rasch=family == "1pl", guessing=family == "3pl", graded=family == "graded",
     )  # fmt: skip
 

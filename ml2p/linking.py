@@ -105,8 +105,8 @@ def align(reference: Model, q: QMatrix, width: int = 0) -> Earlier:
     def laid_out(x: Tensor) -> Tensor:
         return (x.transpose(1, -1)[..., skills] * (skills >= 0)).transpose(1, -1)
 
-    loads, items = torch.from_numpy(reference.q.loads)[rows], Items.of(reference, width).take(rows)
-    same = (laid_out(loads) == torch.from_numpy(q.loads)).all(1) & (
+    loads, items = torch.tensor(reference.q.loads)[rows], Items.of(reference, width).take(rows)
+    same = (laid_out(loads) == torch.tensor(q.loads)).all(1) & (
         laid_out(loads).sum(1) == loads.sum(1)
     )
     by_skill = {name: laid_out(getattr(items, name)) for name in ("a", "var_a", "ab", "a_shape")}
@@ -136,7 +136,7 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     model = _with_retired(model, reference, dropped)
     width = max(m.estimate.decoder.shape.shape[1] for m in (model, reference))
     earlier, fitted = align(reference, model.q, width), Items.of(model, width)
-    loads = torch.from_numpy(model.q.loads)
+    loads = torch.tensor(model.q.loads)
     shared, is_old = earlier.same & model.estimated, earlier.skills >= 0
     if (gone := set(reference.skills) - set(model.skills)) and not is_old.all():
         raise LinkError(

@@ -255,8 +255,7 @@ class Model:
         """
         allowed = self.estimated.clone()
         if among is not None:
-            if strangers := set(among) - set(self.q.items):
-                raise InputError(f"the model has no item {listed(sorted(strangers))}")
+            self._require_items(among)
             allowed &= torch.from_numpy(np.isin(self.q.items, list(among)))
 
         def choice(answers: Answers) -> pl.DataFrame:
@@ -264,6 +263,7 @@ class Model:
             return pl.DataFrame({"place": place.where(gain >= 0, -1).numpy()})
 
         if isinstance(responses, Mapping):
+            self._require_items(responses)
             responses = pl.DataFrame([dict(responses)])
         if responses is None or (is_plain_frame(responses) and 0 in responses.shape):
             responses = np.full((1, len(self.q.items)), np.nan)
@@ -271,6 +271,10 @@ class Model:
         if len(chosen) > 1:
             raise InputError("next_item takes one person's responses")
         return self.q.items[chosen[0]] if chosen[0] >= 0 else None
+
+    def _require_items(self, names: Collection[str]) -> None:
+        if strangers := set(names) - set(self.q.items):
+            raise InputError(f"the model has no item {listed(sorted(map(str, strangers)))}")
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model and its tables. An earlier model there is replaced; nothing else is."""

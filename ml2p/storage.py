@@ -32,7 +32,7 @@ Record = TypeVar("Record", Decoder, Link)
 def save(model: Model, folder: str | PathLike[str]) -> None:
     estimate, network = model.estimate, model.estimate.network
     tensors = {
-        "q": torch.from_numpy(model.q.loads),
+        "q": torch.tensor(model.q.loads),
         "tally": estimate.tally.table,
         "ab": estimate.ab,
         "crossed": estimate.crossed,

@@ -58,15 +58,22 @@ def answers_of(wide, gathered=False):
     return Answers(values.gather(1, order), keys, order.int())
 
 
-def quadrature(values, a, b, cov, points=61):
+def chances(theta, a, b, c=None, steps=None):
+    """[points, items, scores], from the models' textbook forms."""
+    z = (theta @ a.T - b)[..., None]
+    reached = z.sigmoid() if steps is None else (z - steps).sigmoid()
+    reached = reached if c is None else c + (1 - c) * reached
+    return -torch.cat([torch.ones_like(z), reached, torch.zeros_like(z)], 2).diff()
+
+
+def quadrature(values, a, b, cov, points=61, c=None, steps=None):
     """Each person's log-likelihood, posterior mean and posterior SD, on a grid."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(points)
     grid = torch.tensor(list(itertools.product(nodes, repeat=len(cov))))
     mass = torch.tensor(list(itertools.product(weights / weights.sum(), repeat=len(cov)))).prod(1)
     theta = grid @ torch.linalg.cholesky(cov).T
-    z, logsigmoid = theta @ a.T - b, torch.nn.functional.logsigmoid
-    joint = (values == 1).double() @ logsigmoid(z).T + (values == 0).double() @ logsigmoid(-z).T
-    joint = joint + mass.log()
+    logs = chances(theta, a, b, c, steps).clamp(min=1e-300).log().unbind(2)
+    joint = sum((values == score).double() @ log.T for score, log in enumerate(logs)) + mass.log()
     mean = joint.softmax(1) @ theta
     return joint.logsumexp(1), mean, (joint.softmax(1) @ theta**2 - mean**2).sqrt()
 

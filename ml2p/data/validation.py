@@ -55,7 +55,8 @@ class Census:
             _check_scores(q, self.tally, findings)
             _check_links(q, self.booklets, self.tally.estimable.numpy(), findings)
         elif not findings.at("error"):
-            findings.add("error", "the responses hold no answer to any item of the Q-matrix")
+            also = ", from anyone without a weight of 0" * bool(config.data.weight)
+            findings.add("error", f"the responses hold no answer to any item of the Q-matrix{also}")
 
 
 def validated(

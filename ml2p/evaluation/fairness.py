@@ -108,7 +108,7 @@ def compare(model: Model, samples: GroupSamples, findings: Findings) -> Fairness
 def _fitted(model: Model, parts: list[Answers]) -> Estimate:
     share = Share.of(parts, len(model.q.items), model.config.seed)
     share = replace(share, answers=[part.only(share.tally.estimable) for part in parts])
-    design = Design(torch.from_numpy(model.q.loads), rasch=True)
+    design = Design(torch.tensor(model.q.loads), rasch=True)
     return train_tied(share, design, model.estimate.decoder)
 
 

@@ -48,6 +48,7 @@ def render(evaluation: Evaluation) -> str:
         .select("item", "reasons")
         .rows(),
         pairs=evaluation.dependent_pairs.rows(),
+        fairness=evaluation.fairness,
         findings=list(evaluation.findings),
         data=_chart_data(evaluation),
     )
@@ -62,12 +63,17 @@ def _chart_data(evaluation: Evaluation) -> dict[str, Any]:
         item["slopes"] = [
             [int(k), slopes[i][k], errors[i][k]] for k in model.q.loads[i].nonzero()[0]
         ]
+    others = model.items.select("^(se_)?(c|b[0-9]+)$").rows(named=True)
+    for item, row in zip(items, others, strict=False):
+        own = (name for name, x in row.items() if x is not None and not name.startswith("se_"))
+        item["others"] = [[name, row[name], row[f"se_{name}"]] for name in own]
     if link:
         for item, earlier, drifted in zip(
             items, _numbers(link.earlier_b), link.drifted.tolist(), strict=True
         ):
             item |= {"earlier_b": earlier, "drifted": drifted}
     return {
+        "graded": model.config.model.family == "graded",
         "skills": model.skills,
         "identified": model.population["identified"].to_list(),
         "items": items,

@@ -28,7 +28,7 @@ class Sums:
         # For the fitted persons, then the held-out ones: how many, their weight and likelihood.
         self.likelihood = torch.zeros(2, 3, dtype=torch.float64)
         self.persons, self.hidden = PersonSums(decoder), HiddenAnswers(counts)
-        self.items = ItemFit(decoder, torch.from_numpy(model.q.loads))
+        self.items = ItemFit(decoder, torch.tensor(model.q.loads))
         self.pairs, self.groups = PairFit(decoder, counts.sum(1)), GroupSamples()
 
     def add(self, data: Iterable[Answers], fitted: bool, predict: bool) -> None:

@@ -37,6 +37,11 @@ def cautions(evaluation: Evaluation) -> list[str]:
             "scores are too imprecise for decisions about individuals "
             f"(reliability under {RELIABLE}) in {listed(weak)}"
         )
+    if evaluation.fairness and metrics["biased_items"]:
+        biased = evaluation.fairness.dif.filter("flagged")["item"].unique(maintain_order=True)
+        found.append(
+            f"{counted(len(biased), 'item')} may be biased between groups: {listed(biased)}"
+        )
     if metrics["aberrant_share"] > 0.02:
         found.append(
             f"{metrics['aberrant_share']:.1%} of persons gave very unlikely patterns of answers"

@@ -12,7 +12,7 @@ from ml2p.vae.decoder import Decoder
 # centre would pull every a the same way, and on a long test those pulls distort the scale.
 A_SD, B_SD = 2.0, 5.0
 STEP_SD = 10.0
-GUESSED, MISSED = 4, 16  # c ~ Beta(5, 17), as if so many had guessed right, and wrong
+GUESSING_MEAN, GUESSING_SD = -1.5, 0.5  # of logit c: 95% of this prior is from c = 0.08 to 0.37
 
 
 class Parameters:
@@ -109,7 +109,8 @@ def shape_prior(decoder: Decoder) -> tuple[Tensor, Tensor]:
     """[I, E]: the log prior's slope, and its curvature negated."""
     if (c := decoder.guessing) is None:
         return -decoder.shape / STEP_SD**2, torch.full_like(decoder.shape, STEP_SD**-2)
-    return GUESSED / c - MISSED / (1 - c), GUESSED / c**2 + MISSED / (1 - c) ** 2
+    scale = GUESSING_SD * c * (1 - c)
+    return (GUESSING_MEAN - c.logit()) / (GUESSING_SD * scale), scale**-2
 
 
 def _free_shape(decoder: Decoder) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 
 import ml2p
 from ml2p.pipeline.reproduction import difference
-from ml2p.training import information
+from ml2p.training import effort, information
 from ml2p.training.covariance import estimate_covariance
 from ml2p.training.design import Design
 from ml2p.training.loop import train_tied
@@ -53,6 +53,29 @@ def test_95_percent_missing():
     model = ml2p.fit(truth.respond(theta, np.random.default_rng(1), per_person=20), truth.q.frame())
     assert model.converged
     assert 0.91 <= np.mean(np.abs(z_scores(model, truth)) < 1.96) <= 0.98
+
+
+def test_a_rare_item_gets_the_errors_that_all_persons_would_give(monkeypatch):
+    truth, responses, _ = sample(60_000, 20, 2)
+    responses = responses.with_columns(pl.when(pl.int_range(pl.len()) < 200).then("i020"))
+    sampled = ml2p.fit(responses, truth.q.frame())
+    monkeypatch.setattr(effort, "_rounded", lambda rate: 1.0)
+    everyone = ml2p.fit(responses, truth.q.frame())
+    assert 0 < difference(everyone, sampled) < 0.1
+    assert (sampled.estimate.errors.b / everyone.estimate.errors.b - 1).abs().max() < 0.05
+
+
+def test_threads_do_not_change_a_fit_or_its_evaluation():
+    truth, responses, _ = sample(30_000, 60, 3)
+    allowed, found = torch.get_num_threads(), []
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        model = ml2p.fit(responses, truth.q.frame())
+        found.append((model, ml2p.evaluate(model, responses).metrics))
+        assert torch.get_num_threads() == threads
+    torch.set_num_threads(allowed)
+    assert difference(found[0][0], found[1][0]) < 0.001
+    assert found[0][1] == pytest.approx(found[1][1], rel=1e-3)
 
 
 def test_300000_persons_show_no_bias():

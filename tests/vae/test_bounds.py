@@ -17,8 +17,14 @@ CPU = torch.device("cpu")
 layouts = pytest.mark.parametrize("gathered", [False, True])
 
 
-def setting(skills, gathered, rasch=False):
-    truth, wide, _ = sample(40, 8, skills, seed=skills)
+def with_unused_scores(truth):
+    """The first item has no score 0, and the second none of 2."""
+    return np.vstack([[-np.inf, 0, 1, np.inf], [0, 1.2, 1.2, 2], truth.steps[2:]])
+
+
+def setting(skills, gathered, rasch=False, family="2pl"):
+    changes = {"steps": with_unused_scores} if family == "graded" else {}
+    truth, wide, _ = sample(40, 8, skills, skills, family, **changes)
     wide, decoder = with_missing(wide, 0.3), decoder_of(truth)
     (block,) = blocks([answers_of(wide, gathered)], decoder)
     parameters = Parameters(Design(torch.tensor(truth.q.loads), rasch=rasch), decoder, CPU)
@@ -55,18 +61,34 @@ def test_elbo_gradient_agrees_with_autograd(gathered, rasch):
 
 @layouts
 @pytest.mark.parametrize("skills", [1, 2])
-def test_importance_weighting_agrees_with_quadrature(gathered, skills):
-    values, block, parameters = setting(skills, gathered)
+@pytest.mark.parametrize("family", ["2pl", "3pl", "graded"])
+def test_importance_weighting_agrees_with_quadrature(gathered, skills, family):
+    values, block, parameters = setting(skills, gathered, family=family)
     x = parameters.vector(block.decoder).requires_grad_()
     decoder = parameters.decoder(x)
-    loglik, mean, sd = quadrature(values, decoder.a, decoder.b, decoder.cov)
+    loglik, mean, sd = quadrature(
+        values, decoder.a, decoder.b, decoder.cov, c=decoder.guessing, steps=decoder.steps
+    )
     loglik.sum().backward()
-    q, noise = encode(block, 0.01), Draws(4096, 160, skills, 0, CPU)[block.answers.keys].double()
+    q, noise = encode(block, 0.01), Draws(16_384, 16, skills, 0, CPU)[block.answers.keys].double()
     moments = weighted(block, q, noise)
     torch.testing.assert_close(importance(block, q, noise).loglik, loglik, atol=3e-3, rtol=0)
     torch.testing.assert_close(moments.mean, mean, atol=3e-3, rtol=0)
     torch.testing.assert_close(moments.cov.diagonal(dim1=1, dim2=2).sqrt(), sd, atol=5e-3, rtol=0)
     torch.testing.assert_close(gradient(parameters, block, moments), x.grad, atol=0.01, rtol=0)
+
+
+def test_few_draws_do_not_bias_the_slopes_of_many_skills():
+    truth, wide, _ = sample(1200, 200, 20)
+    decoder = decoder_of(truth).to(CPU, torch.float32)
+    sums = dict.fromkeys([8, 64], 0)
+    for block in blocks([answers_of(wide)], decoder):
+        q = encode(block, 0.25)
+        for pairs in sums:
+            moments = weighted(block, q, Draws(pairs, 1200, 20, 0, CPU)[block.answers.keys])
+            sums[pairs] += (block.total_gradient(moments.items)[:, :-1] * decoder.a).sum()
+    # By the logarithm of all slopes, in which a person has an information of about 15.
+    assert abs(sums[8] - sums[64]) / (1200 * 15) < 0.003
 
 
 def test_prior_gradient_and_barrier_agree_with_autograd():

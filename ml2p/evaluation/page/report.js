@@ -55,7 +55,7 @@ function chart(parent, { xs, ys, xLabel, yLabel, height = 250, wholeX = false })
 // The item table, and the chosen item's curve.
 const COLUMNS = [
   ["item", "Item"], ["reasons", "Flags"], ["answers", "Answers", (x) => x.toLocaleString("en")],
-  ["p_correct", "Correct", fixed(2)], ["mdisc", "MDISC", fixed(2)], ["mdiff", "MDIFF", fixed(2)],
+  ["p_correct", data.graded ? "Credit" : "Correct", fixed(2)], ["mdisc", "MDISC", fixed(2)], ["mdiff", "MDIFF", fixed(2)],
   ["d", "d", fixed(2)], ["infit", "Infit", fixed(2)], ["outfit", "Outfit", fixed(2)],
   ["rmsd", "RMSD", fixed(3)], ["rest_correlation", "Item-rest r", fixed(2)],
 ];
@@ -100,7 +100,7 @@ function drawCurve(item) {
   const caption = add(figure, "figcaption");
   add(caption, "b", {}, item.item);
   add(caption, "em", {}, item.reasons ? ` ${item.reasons}` : "");
-  const plot = chart(figure, { xs: [-3, 3], ys: [0, 1], xLabel: "Ability from the other answers (SD)", yLabel: "Proportion correct" });
+  const plot = chart(figure, { xs: [-3, 3], ys: [0, 1], xLabel: "Ability from the other answers (SD)", yLabel: data.graded ? "Share of the highest score" : "Proportion correct" });
   const within = (ability) => Math.max(-3, Math.min(3, ability));
   plot.line(item.curve.map(([, ability, , modelled]) => [within(ability), modelled]), "trace");
   for (const [count, ability, observed] of item.curve) {
@@ -110,6 +110,8 @@ function drawCurve(item) {
   }
   const slopes = item.slopes.map(([k, a, se]) => `${data.skills[k]} ${a.toFixed(2)}${se === null ? "" : ` ± ${se.toFixed(2)}`}`);
   add(add(figure, "p"), "small", {}, `Line: the model. Points: the data, with 95% intervals. Discrimination (± SE): ${slopes.join(", ")}.`);
+  const others = (item.others ?? []).map(([name, x, se]) => `${name} ${x.toFixed(2)} ± ${se.toFixed(2)}`);
+  if (others.length) add(add(figure, "p"), "small", {}, `${data.graded ? "Thresholds" : "Guessing"}: ${others.join(", ")}.`);
 }
 
 function drawMaps() {
