@@ -29,12 +29,14 @@ def test_the_choice_is_nearly_the_exact_best(family):
     d, generator = model.estimate.decoder, torch.Generator().manual_seed(0)
     theta = torch.randn(20_000, 2, generator=generator).double() @ torch.linalg.cholesky(d.cov).T
     p = chances(theta, d.a, d.b, d.guessing, d.steps)
-    for given in responses[:5].select(truth.q.items[:6]).rows(named=True):
+    shares = []
+    for given in responses[:20].select(truth.q.items[:6]).rows(named=True):
         posterior = p[:, range(6), list(given.values())].prod(1)
         joint = p * (posterior / posterior.sum())[:, None, None]
         means = torch.einsum("nis,nk->isk", joint, theta - posterior @ theta / posterior.sum())
         gains = (means.square().sum(2) / joint.sum(0).clamp(min=1e-12)).sum(1)
-        assert gains[truth.q.items.index(model.next_item(given))] > 0.85 * gains[6:].max()
+        shares.append(gains[truth.q.items.index(model.next_item(given))] / gains[6:].max())
+    assert np.mean(shares) > 0.95
 
 
 def test_first_last_and_limited_choices(small):

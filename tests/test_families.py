@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 import ml2p
 from ml2p.pipeline.reproduction import difference
