@@ -117,3 +117,12 @@ def test_a_model_saved_in_format_1_still_gives_its_scores():
     assert thetas(scores).ravel() == pytest.approx(
         [1.289509, 0.925667, 0.184288, -0.571465], abs=1e-3
     )
+
+
+def test_a_model_saved_in_format_2_still_gives_its_scores():
+    """A linked graded model. Never save this folder again."""
+    model = ml2p.load(Path(__file__).parent / "saved" / "format-2")
+    scores = model.score(np.array([[1, 0, 1, 1, 0, 1], [2, np.nan, 0, 0, 0, 0]]))
+    expected = [-0.411547, -0.166442, -1.106346, -1.181786]
+    assert thetas(scores).ravel() == pytest.approx(expected, abs=1e-3)
+    assert model.items["se_b2"].to_list()[:3] == pytest.approx([0.157835, 0.148701, None], abs=1e-5)

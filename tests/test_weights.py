@@ -60,6 +60,10 @@ def test_the_weights_scale_form_and_zeros_do_not_matter(small, tmp_path):
         (pl.lit("heavy"), "not numbers of 0 or more: 'heavy'"),
         (pl.when(pl.col("person") != "p00002").then(1), "1 person with no weight in column w"),
         (pl.int_range(pl.len()), "1,000 persons with more than one weight"),
+        (
+            pl.when(pl.col("person") < "p005").then(pl.lit("1,017")).otherwise(pl.lit("950")),
+            "thousands",
+        ),
         (pl.lit(0), "a weight of 0"),
     ],
 )
@@ -67,6 +71,11 @@ def test_bad_weights_are_named(weights, message, small):
     truth, responses, _ = small
     with pytest.raises(ml2p.InputError, match=message):
         ml2p.fit(long(responses).with_columns(w=weights), truth.q.frame(), WEIGHTED)
+
+
+def test_a_file_of_only_a_header_holds_no_answers(small, tmp_path):
+    small[1].with_columns(w=1).clear().write_csv(tmp_path / "r.csv")
+    assert "no answer" in str(ml2p.validate(tmp_path / "r.csv", small[0].q.frame(), WEIGHTED))
 
 
 @needs_reference

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from ml2p.config import Config
-from ml2p.errors import Findings, counted, listed
+from ml2p.errors import Findings, Level, counted, listed
 
 MOST_GROUPS = 50
 
@@ -122,7 +122,8 @@ class Notes:
                 if role == "weight":
                     findings.add("error", f"{text}. A weight of 0 leaves a person out")
                 else:
-                    findings.add("note", f"{text}: left out of the comparison of groups")
+                    level: Level = "note" if self.groups else "warning"
+                    findings.add(level, f"{text}: left out of the comparison of groups")
         if len(self.groups) > MOST_GROUPS:
             findings.add(
                 "error",

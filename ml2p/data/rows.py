@@ -16,12 +16,20 @@ from ml2p.config import DataSettings
 from ml2p.data.names import USUAL, Index, clean, repeated, usual
 from ml2p.data.notes import Notes
 from ml2p.data.tables import is_unnamed
-from ml2p.data.values import INVALID, answer_codes, instants, is_plain, labels, quantities
+from ml2p.data.values import (
+    INVALID,
+    answer_codes,
+    categories,
+    instants,
+    is_plain,
+    labels,
+    quantities,
+)
 from ml2p.errors import Findings, InputError, counted, listed
 from ml2p.vae.answers import MISSING
 
 ROLES = ("person", "item", "response", "time", "occasion", "weight", "group")
-READ = {"occasion": labels, "time": instants, "weight": quantities, "group": labels}
+READ = {"occasion": labels, "time": instants, "weight": quantities, "group": categories}
 SPARSE = 1 / 8  # with a smaller share of the items answered, a list of answers beats a full row
 
 
@@ -139,6 +147,14 @@ class Normaliser:
                 f"{file}: column {cells.name} has weights that are not numbers of 0 or more: "
                 + listed(repr(str(cell)[:40]) for cell in bad.head(5)),
             )
+        elif cells.dtype == pl.String and (commas := cells.str.contains(",")).any():
+            like_thousands = cells.filter(commas).str.contains(r"^\s*[1-9]\d{0,2},\d{3}\s*$").all()
+            if like_thousands and (weights.filter(~commas) >= 100).any():
+                self.findings.add(
+                    "error",
+                    f"{file}: in column {cells.name}, the comma of {cells.filter(commas)[0]!r} could "
+                    "mark decimals or thousands. Save the weights without a thousands separator",
+                )
 
     def _wide(self, rows: pl.DataFrame, frame: pl.DataFrame, file: str) -> pl.DataFrame:
         positions = np.array([self.index.get(name) for name in frame.columns], np.int32)

@@ -71,7 +71,7 @@ def answer_codes(frame: pl.DataFrame, missing: Collection[str], highest: int) ->
 
 def quantities(column: pl.Series) -> pl.Series:
     """Numbers: null where blank, and infinite where unreadable. A comma is a decimal mark."""
-    if column.dtype.is_numeric():
+    if column.dtype.is_numeric() or column.is_empty():
         return column.cast(pl.Float64).fill_nan(None)
     distinct = (cells := column.cast(pl.String).fill_null("")).unique()
     numbers = pl.Series(map(_number, distinct), dtype=pl.Float64)
@@ -88,6 +88,11 @@ def labels(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
     return text.replace("", None) if (text == "").any() else text
+
+
+def categories(column: pl.Series) -> pl.Series:
+    """As `labels`, in one Unicode form."""
+    return labels(column).str.normalize("NFC")
 
 
 def instants(column: pl.Series) -> pl.Series:

@@ -24,6 +24,6 @@ worker:
   containerSecurityContext: { runAsUser: 1000 }
   resources:
     requests: { cpu: 500m, memory: 2Gi }
-    limits: { cpu: 2, memory: 4Gi }
+    limits: { cpu: "2", memory: 4Gi }
 role: { create: false }  # it makes no pods
 rolebinding: { create: false }
