@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ml2p.alignment import align
 from ml2p.evaluation.likelihood import TOLERANCE, likelihood_draws, logliks
-from ml2p.linking import align
 from ml2p.model import MOST_LOST, NEARLY_SINGULAR, Model
 from ml2p.vae.answers import Answers
 from ml2p.vae.blocks import blocks

@@ -1,8 +1,8 @@
 """From settings to the numerical stages. `ml2p.fit` and the pipeline's workers both call these."""
 
+from ml2p.alignment import warm_start
 from ml2p.config import Config
 from ml2p.data.q_matrix import QMatrix
-from ml2p.linking import warm_start
 from ml2p.model import Model
 from ml2p.training.adam import Recipe, train_network
 from ml2p.training.covariance import estimate_covariance

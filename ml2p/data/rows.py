@@ -152,8 +152,8 @@ class Normaliser:
             if like_thousands and (weights.filter(~commas) >= 100).any():
                 self.findings.add(
                     "error",
-                    f"{file}: in column {cells.name}, the comma of {cells.filter(commas)[0]!r} could "
-                    "mark decimals or thousands. Save the weights without a thousands separator",
+                    f"{file}: the comma of {cells.filter(commas)[0]!r} in column {cells.name} "
+                    "could mark decimals or thousands. Save weights with no thousands separator",
                 )
 
     def _wide(self, rows: pl.DataFrame, frame: pl.DataFrame, file: str) -> pl.DataFrame:
