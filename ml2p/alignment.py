@@ -51,6 +51,21 @@ class Items(NamedTuple):
             ab + var_a * shift, a_shape, self.b_shape + shift @ a_shape,
         )  # fmt: skip
 
+    def threshold_variances(self) -> Tensor:
+        """[I, m]: of graded items' b + step, and infinite for thresholds without an estimate."""
+        estimated = (self.var_shape > 0) | (self.shape == 0)
+        return (self.var_b[:, None] + self.var_shape + 2 * self.b_shape).where(estimated, torch.inf)
+
+    def about(self, threshold: Tensor) -> "Items":
+        """The same graded items, with these [I] thresholds as b. Steps' variances are bounds."""
+        rows, variances = torch.arange(len(threshold)), self.threshold_variances()
+        step, var_b = self.shape[rows, threshold], variances[rows, threshold]
+        var_shape = (variances + var_b[:, None]).index_put((rows, threshold), var_b.new_zeros(1))
+        return self._replace(
+            b=self.b + step, shape=self.shape - step[:, None], var_b=var_b, var_shape=var_shape,
+            ab=self.ab + self.a_shape[rows, :, threshold],
+        )  # fmt: skip
+
     def under(self, prior: Decoder) -> Decoder:
         """These items, with that decoder's family and prior."""
         return prior.with_items(torch.column_stack([self.a, self.b, self.shape]))
@@ -98,10 +113,14 @@ def align(reference: Model, q: QMatrix, width: int = 0) -> Earlier:
 
 def warm_start(guess: Decoder, q: QMatrix, reference: Model) -> Decoder:
     """A first guess, with the earlier model's values for the items that it shares."""
-    earlier, cohort = align(reference, q), reference.estimate.decoder
+    earlier, cohort = align(reference, q, guess.shape.shape[1]), reference.estimate.decoder
     is_shared = earlier.skills >= 0
     sd = cohort.cov.diagonal().sqrt()[earlier.skills].where(is_shared, 1)
     stretch = guess.cov.diagonal().sqrt() / sd if reference.config.model.family != "1pl" else sd**0
     items = earlier.items.moved(stretch, guess.mean - stretch * cohort.mean[earlier.skills])
     used = earlier.same & guess.a.any(1)
-    return replace(guess, a=items.a.where(used[:, None], guess.a), b=items.b.where(used, guess.b))
+    b = items.b
+    if guess.steps is not None:  # the first threshold now may be another one
+        b = b + items.shape.gather(1, guess.steps.abs().argmin(1, keepdim=True))[:, 0]
+        used &= b.isfinite()
+    return replace(guess, a=items.a.where(used[:, None], guess.a), b=b.where(used, guess.b))

@@ -10,6 +10,7 @@ from ml2p.data import tables
 from ml2p.data.correlation import read_covariance
 from ml2p.data.names import usual
 from ml2p.data.q_matrix import QMatrix, read_q_matrix
+from ml2p.data.rows import ROLES
 from ml2p.data.tables import Table
 from ml2p.data.validation import Census, validated
 from ml2p.devices import choose_device
@@ -97,7 +98,7 @@ def read_design(
 def _named_after(responses: Table, q: QMatrix, config: Config) -> QMatrix:
     """A Q-matrix without item names has a row for each of a frame's item columns, in order."""
     columns = tables.as_frame(responses.head(1)).columns
-    others = {*usual("person", columns), config.data.person, config.data.occasion, config.data.time}
+    others = {*usual("person", columns), *(getattr(config.data, role) for role in ROLES)}
     items = tuple(name for name in columns if name not in others and not tables.is_unnamed(name))
     if len(items) != len(q.items):
         raise InputError(

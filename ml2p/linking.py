@@ -41,6 +41,12 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     earlier, fitted = align(reference, model.q, width), Items.of(model, width)
     loads = torch.tensor(model.q.loads)
     shared, is_old = earlier.same & model.estimated, earlier.skills >= 0
+    new, old = fitted, earlier.items
+    if model.config.model.family == "graded":
+        # An item's first threshold may be another one in each model: go by the surest in both.
+        variance, surest = (new.threshold_variances() + old.threshold_variances()).min(1)
+        new, old, shared = new.about(surest), old.about(surest), shared & variance.isfinite()
+    earlier_b = (old.b + (fitted.b - new.b)).where(shared, torch.nan)
     if (gone := set(reference.skills) - set(model.skills)) and not is_old.all():
         raise LinkError(
             f"cannot link skills {listed(model.q.skills_where((~is_old).numpy()))}: they are new, "
@@ -53,7 +59,7 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
             f"{FEWEST_ANCHORS} items that both models estimated, with unchanged names and skills"
         )
     mean, cov = _reference_prior(model, reference, earlier.skills)
-    new, old = fitted.take(shared), earlier.items.take(shared)
+    new, old = new.take(shared), old.take(shared)
     drifted = torch.zeros_like(new.b, dtype=torch.bool)
     for _ in range(10):  # until the same items are left out
         kept = ~drifted
@@ -87,7 +93,7 @@ def link(model: Model, reference: Model, dropped: Collection[str] = ()) -> Model
     estimate = replace(items.replacing(model.estimate, cohort), network=network)
     blank = torch.full_like(items.b, torch.nan)
     record = Link(
-        mean, cov, earlier.items.b.where(shared, blank),
+        mean, cov, earlier_b,
         gap.where(broken, blank).masked_scatter(shared, movement),
         broken.masked_scatter(shared, drifted), carried,
     )  # fmt: skip
@@ -160,7 +166,7 @@ def _p_values(new: Items, old: Items) -> Tensor:
     variance = torch.column_stack(
         [new.var_a + old.var_a, new.var_b + old.var_b, new.var_shape + old.var_shape]
     )
-    tested = (variance > 0) & change.isfinite()
+    tested = (variance > 0) & variance.isfinite() & change.isfinite()
     squares = (change**2 / variance).where(tested, 0).sum(1)
     return torch.special.gammaincc(tested.sum(1).double() / 2, squares / 2)
 

@@ -1,6 +1,6 @@
 """The fitted model that users hold: names, tables and scores."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -245,9 +245,7 @@ class Model:
 
         return self._by_person(responses, config, table)
 
-    def next_item(
-        self, responses: Table = None, among: Collection[str] | None = None
-    ) -> str | None:
+    def next_item(self, responses: Table = None, among: Iterable[str] | None = None) -> str | None:
         """The unanswered item that most reduces the uncertainty about one person, if any is left.
 
         `responses` is whatever `score` takes, or a mapping from items to answers. With none, it
@@ -255,8 +253,9 @@ class Model:
         """
         allowed = self.estimated.clone()
         if among is not None:
+            among = [among] if isinstance(among, str) else list(among)
             self._require_items(among)
-            allowed &= torch.from_numpy(np.isin(self.q.items, list(among)))
+            allowed &= torch.from_numpy(np.isin(self.q.items, among))
 
         def choice(answers: Answers) -> pl.DataFrame:
             gain, place = gains(self.scorer.reference, answers).where(allowed, -1).max(1)

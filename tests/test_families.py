@@ -128,6 +128,20 @@ def test_a_link_shows_growth_and_drift_and_is_saved(family, known, tmp_path):
     assert ml2p.load(tmp_path).score(responses[:99]).equals(linked.score(responses[:99]))
 
 
+@pytest.mark.parametrize("stray_first", [False, True])
+def test_a_lowest_score_that_only_one_fit_saw_does_not_move_the_link(stray_first):
+    truth, responses, _ = sample(4000, 18, 2, family="graded")
+    likert = responses.with_columns(pl.exclude("person") + 1)
+    stray = pl.concat([likert[2000:], likert[:1].with_columns(pl.exclude("person") * 0)])
+    first, second = (stray, likert[:2000]) if stray_first else (likert[:2000], stray)
+    config = GRADED | {"train.warm_start": True}
+    model = ml2p.fit(
+        second, truth.q.frame(), config, link_to=ml2p.fit(first, truth.q.frame(), GRADED)
+    )
+    assert model.population["mean"].abs().max() < 0.1
+    assert model.warnings == []
+
+
 def test_right_or_wrong_items_are_the_same_as_graded(small):
     truth, responses, model = small
     graded = ml2p.fit(responses, truth.q.frame(), GRADED)
@@ -162,6 +176,8 @@ def test_values_that_are_not_scores_are_named(known):
     with pytest.raises(ml2p.InputError, match=r"i003 have scores of 9.*data\.missing=\[9\]"):
         ml2p.fit(coded, truth.q.frame(), GRADED)
     assert ml2p.validate(coded, truth.q.frame(), GRADED | {"data.missing": 9}).at("error") == []
+    seven = pl.DataFrame({item: np.r_[np.arange(70) % 7 + 1, 9] for item in truth.q.items[:2]})
+    assert "data.missing=[9]" in str(ml2p.validate(seven, truth.q.frame(), GRADED))
     with pytest.raises(ml2p.InputError, match="from 0 to 4 nor missing: '9' at item i003"):
         model.score(coded)
     with pytest.raises(ml2p.InputError, match=r"'1\.5' at item i001"):

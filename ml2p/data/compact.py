@@ -67,12 +67,9 @@ class Packer:
         rows = rows.with_columns(first=pl.col("order").min().over(who))
         persons = rows.filter(pl.col("first") == pl.col("order")).unique("order").sort("order")
         for role in filter(rows.__contains__, ("weight", "group")):
-            given = rows.select("first", role).drop_nulls().unique()
-            one_each = given.unique("first")
-            self.notes.counts[f"several of {role}"] += (
-                given["first"].filter(given["first"].is_duplicated()).n_unique()
+            persons = persons.drop(role).join(
+                self._one_each(rows, role), "first", how="left", maintain_order="left"
             )
-            persons = persons.drop(role).join(one_each, "first", how="left", maintain_order="left")
         answers = rows.filter(pl.col("value") != MISSING)
         answers = answers.with_columns(cell=pl.col("first") * self.items + pl.col("item"))
         cells = self._cells(answers)
@@ -100,6 +97,14 @@ class Packer:
                 items = np.zeros(values.shape, np.int32)
                 values[filled], items[filled] = value, item
                 yield self._part(persons[chosen], values, torch.from_numpy(items))
+
+    def _one_each(self, rows: pl.DataFrame, role: str) -> pl.DataFrame:
+        """Each person's weight or group. Weights may have been saved with different precision."""
+        given = rows.group_by("first").agg(pl.col(role).min(), most=pl.col(role).max())
+        low, high = given[role], given["most"]
+        several = high > low * 1.0001 if role == "weight" else high != low
+        self.notes.counts[f"several of {role}"] += int(several.sum())
+        return given.drop("most")
 
     @staticmethod
     def _cells(answers: pl.DataFrame) -> NDArray[np.int64]:

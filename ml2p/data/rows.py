@@ -104,9 +104,12 @@ class Normaliser:
         if name := getattr(self.settings, role):
             if (position := Index(columns).get(clean(name))) is not None:
                 return columns[position]
+            if role not in self.optional and clean(name) in self.index:
+                raise InputError(f"data.{role} names {name}, which is an item of the Q-matrix")
             if role not in self.optional:
                 raise InputError(
-                    f"{file}: no column {name} (data.{role}). It has {listed(columns)}"
+                    f"{file}: no column {name} (data.{role}). It has "
+                    + (listed(columns) or "only items")
                 )
         taken = {getattr(self.settings, other) for other in ROLES}
         found = usual(role, set(columns) - taken) if role in USUAL else []
@@ -160,6 +163,8 @@ class Normaliser:
         positions = np.array([self.index.get(name) for name in frame.columns], np.int32)
         if twice := repeated(self.items[i] for i in positions):
             raise InputError(f"{file}: more than one column is item {listed(twice)}")
+        if odd := [name for name, dtype in frame.schema.items() if not is_plain(dtype)]:
+            raise InputError(f"{file}: items {listed(odd)} hold times or lists, not answers")
         codes = answer_codes(frame, self.settings.missing, self.highest)
         for column in np.flatnonzero((codes == INVALID).any(0)).tolist():
             cells = frame[:, column].filter(codes[:, column] == INVALID)

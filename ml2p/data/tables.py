@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from os import PathLike
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -68,7 +68,9 @@ def _is_named_by_index(table: Table) -> bool:
 
 def cells(table: Table) -> NDArray[Any]:
     """A small frame's values."""
-    return np.array(table.rows(), object) if isinstance(table, pl.DataFrame) else np.asarray(table)
+    if isinstance(table, pl.DataFrame):
+        return np.fromiter(chain(*table.rows()), object).reshape(table.shape)
+    return np.asarray(table)
 
 
 def column(table: Table, name: str) -> pl.Series:

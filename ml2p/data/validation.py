@@ -103,22 +103,31 @@ def _check_items(q: QMatrix, tally: Tally, findings: Findings) -> None:
 
 
 def _check_scores(q: QMatrix, tally: Tally, findings: Findings) -> None:
-    used = (tally.counts > 0).numpy()
-    # 7, 8 and 9 are the usual codes for not reached, not given and omitted.
-    apart = used[:, :4].any(1) & used[:, 7:10].any(1) & ~(used[:, 4:7].any(1) | used[:, 10:].any(1))
-    if names := q.items_where(apart):
-        codes = (7 + np.flatnonzero(used[apart, 7:10].any(0))).tolist()
+    used = np.pad((tally.counts > 0).numpy(), ((0, 0), (0, 10)))
+    # 7, 8 and 9 are the usual codes for not reached, not given and omitted. They stand apart if
+    # the two scores below are unused, or the one below is by every item.
+    codes = np.zeros_like(used)
+    for code in 7, 8, 9:
+        apart = ~used[:, code - 2 : code].any(1) | ~used[:, code - 1].any() | codes[:, code - 1]
+        codes[:, code] = used[:, code] & apart & used[:, :6].any(1) & ~used[:, 10:].any(1)
+    unused = tally.unused
+    if names := q.items_where(codes.any(1)):
+        found = np.flatnonzero(codes.any(0)).tolist()
         findings.add(
             "error",
-            f"items {listed(names)} have scores of {listed(codes)}, and none from 4 to 6. If those "
-            f"mean 'not answered': --set 'data.missing={codes}'. If not, number the scores from 0 "
+            f"items {listed(names)} have scores of {listed(found)}, apart from their others. If "
+            f"those mean 'not answered': --set 'data.missing={found}'. If not, number the scores "
             "without gaps",
         )
-    elif unused := [f"{score} of {q.items[i]}" for i, score in tally.unused.nonzero().tolist()]:
+        return
+    if not used[:, 0].any():
+        findings.add("note", "no item has a score of 0, so none has a threshold b1")
+        unused[:, 0] = False
+    if texts := [f"{score} of {q.items[i]}" for i, score in unused.nonzero().tolist()]:
         findings.add(
             "warning",
-            f"{counted(len(unused), 'score')} that nobody got, with no threshold of their own: "
-            + listed(unused),
+            f"{counted(len(texts), 'score')} that nobody got, with no threshold of their own: "
+            + listed(texts),
         )
 
 

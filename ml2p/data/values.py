@@ -91,8 +91,8 @@ def labels(column: pl.Series) -> pl.Series:
 
 
 def categories(column: pl.Series) -> pl.Series:
-    """As `labels`, in one Unicode form."""
-    return labels(column).str.normalize("NFC")
+    """As `labels`, in one Unicode form, and null where R or pandas wrote a missing value."""
+    return labels(column).str.normalize("NFC").replace(["NA", "<NA>", "NaN", "nan"], None)
 
 
 def instants(column: pl.Series) -> pl.Series:

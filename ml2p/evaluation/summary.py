@@ -68,8 +68,12 @@ def evaluate(
     config, findings = model.settings(config), Findings()
 
     def answers() -> Iterator[Answers]:
-        yield from (part.answers for part in model.reader(config, findings).parts(responses))
+        reader = model.reader(config, findings)
+        yield from (part.answers for part in reader.parts(responses))
         findings.stop_on_errors()
+        for role in "weight", "group":
+            if (name := getattr(config.data, role)) and not reader.notes.columns_for(role):
+                findings.add("warning", f"no column {name}: evaluated without {role}s")
 
     sums = Sums(model, choose_device(config.train.device))
     sums.add(answers(), fitted=True, predict=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ml2p.errors import counted
-from ml2p.evaluation.fairness import GroupSamples
+from ml2p.evaluation.groups import GroupSamples
 from ml2p.evaluation.items import ItemFit
 from ml2p.evaluation.likelihood import TOLERANCE, likelihood_draws, logliks
 from ml2p.evaluation.pairs import PairFit

@@ -45,6 +45,8 @@ class VersionFiles(AbstractFileSystem):
         with self.open(path) as stream:
             found, expected = hashlib.file_digest(stream, "md5").hexdigest(), self._entries[path][0]
         if found != expected:
-            if not self._objects.protocol:
-                object_path(self._objects, expected).unlink()
-            raise TornFileError(f"DVC's copy of {path} does not match its hash")
+            bad = object_path(self._objects, expected)
+            remedy = f"Delete {bad}, and run again" if bad.protocol else "Run again"
+            if not bad.protocol:
+                bad.unlink()
+            raise TornFileError(f"DVC's copy of {path} does not match its hash. {remedy}")

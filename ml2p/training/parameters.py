@@ -12,6 +12,9 @@ from ml2p.vae.decoder import Decoder
 # centre would pull every a the same way, and on a long test those pulls distort the scale.
 A_SD, B_SD = 2.0, 5.0
 STEP_SD = 10.0
+# A step's least curvature. If the same few persons alone got several items' extreme scores, the
+# outer product of their gradients is singular where the likelihood is not.
+STEP_FLOOR = 0.25
 GUESSING_MEAN, GUESSING_SD = -1.5, 0.5  # of logit c: 95% of this prior is from c = 0.08 to 0.37
 
 
@@ -108,7 +111,7 @@ class Parameters:
 def shape_prior(decoder: Decoder) -> tuple[Tensor, Tensor]:
     """[I, E]: the log prior's slope, and its curvature negated."""
     if (c := decoder.guessing) is None:
-        return -decoder.shape / STEP_SD**2, torch.full_like(decoder.shape, STEP_SD**-2)
+        return -decoder.shape / STEP_SD**2, torch.full_like(decoder.shape, STEP_FLOOR)
     scale = GUESSING_SD * c * (1 - c)
     return (GUESSING_MEAN - c.logit()) / (GUESSING_SD * scale), scale**-2
 

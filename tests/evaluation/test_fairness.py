@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import ml2p
-from ml2p.evaluation import fairness
+from ml2p.evaluation import groups
 from ml2p.vae.answers import Answers
-from support import long, sample
+from support import long, sample, with_missing
 
 GROUPED = {"data.group": "school"}
 
@@ -61,14 +61,44 @@ def test_small_and_blank_groups_are_named_and_the_report_is_written(tmp_path):
         ml2p.fit(responses.with_columns(school="person"), truth.q.frame(), GROUPED)
 
 
+def found_in(model, *parts):
+    both = pl.concat(
+        (part.with_columns(school=pl.lit(n)) for n, part in enumerate(parts)),
+        how="diagonal_relaxed",
+    )
+    evaluation = ml2p.evaluate(model, both, GROUPED)
+    return evaluation.fairness.groups.filter(group="1"), evaluation
+
+
+def test_groups_that_took_other_items_or_few():
+    truth, first, _ = sample(4000, 36, 3)
+    model, rng, names = ml2p.fit(first, truth.q.frame()), np.random.default_rng(0), truth.q.items
+    abler = truth.respond(truth.abilities(2000, rng) + 1, rng, first=10**6)
+    found, evaluation = found_in(model, first.drop(names[::2]), abler.drop(names[1::2]))
+    assert found["mean"].to_list() == pytest.approx([1, 1, 1], abs=0.15)
+    assert "36 items not tested" in str(evaluation.findings)
+
+    one_skill = truth.q.items_where(~truth.q.loads[:, 1:].any(1))
+    found, _ = found_in(model, first, abler.select("person", *one_skill))
+    assert found["mean"].to_list() == [pytest.approx(1, abs=0.15), None, None]
+
+    found, _ = found_in(model, first, with_missing(abler[:120], 0.8))
+    assert ((found["mean"] - 1).abs() < 3 * found["se_mean"]).all()
+    assert found["sd"].is_between(0.6, 1.4).all()
+    assert found_in(model, first, abler.with_columns(pl.col(names) * 0))[0]["mean"].max() < -2
+
+    _, evaluation = found_in(model, first, abler.with_columns(i007=0))
+    assert evaluation.fairness.dif.filter("flagged")["item"].to_list() == ["i007"]
+
+
 def test_a_large_groups_sample_does_not_depend_on_the_split(monkeypatch):
-    monkeypatch.setattr(fairness, "MOST_PERSONS", 100)
+    monkeypatch.setattr(groups, "MOST_PERSONS", 100)
     keys = torch.arange(1000)
     answers = Answers(torch.ones(1000, 1).char(), keys, groups=(keys < 30).long())
-    whole, merged = fairness.GroupSamples(), fairness.GroupSamples()
+    whole, merged = groups.GroupSamples(), groups.GroupSamples()
     whole.add(answers)
     for rows in keys.flip(0).tensor_split([5, 700]):
-        (piece := fairness.GroupSamples()).add(answers[rows])
+        (piece := groups.GroupSamples()).add(answers[rows])
         merged.merge(piece)
     kept = [
         [{int(key) for part in s.by_code[code].parts for key in part.keys} for code in (0, 1)]
