@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from unittest.mock import patch
 
 ONE_THREAD = dict.fromkeys(
     [
@@ -36,6 +37,7 @@ import torch
 
 import ml2p
 from ml2p.evaluation.likelihood import TOLERANCE, logliks
+from ml2p.pipeline.workspace import Workspace, tracking_uri
 from ml2p.vae.answers import Answers
 from ml2p.vae.blocks import blocks
 from ml2p.vae.decoder import Decoder
@@ -200,6 +202,15 @@ def watched(*arguments, folder=None, threads=False):
     ends = [*list(starts.values())[1:], ended := time.perf_counter()]
     steps = {name: end - start for (name, start), end in zip(starts.items(), ends, strict=False)}
     return Run(ended - began, peak // 1024, steps)
+
+
+def champion_of(folder):
+    """A workspace's, as MLflow loads it."""
+    import mlflow
+
+    with patch.dict(os.environ):  # MLflow exports the address, which later runs must not inherit
+        mlflow.set_tracking_uri(tracking_uri(Workspace.at(folder)))
+        return mlflow.pyfunc.load_model("models:/ml2p@champion")
 
 
 def z_scores(model, data):

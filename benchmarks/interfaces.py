@@ -3,13 +3,11 @@
 import subprocess
 import sys
 
-from common import heading, row, simulated, timed, watched
+from common import champion_of, heading, row, simulated, timed, watched
 
 import ml2p
 import polars as pl
 import torch
-from ml2p.pipeline import store
-from ml2p.pipeline.workspace import Workspace
 from ml2p.vae.answers import Answers
 
 DESIGNS = {
@@ -22,12 +20,9 @@ HEAVY = {"torch", "polars", "prefect", "ray", "mlflow", "dvc"}
 
 def registered(data, folder):
     """The pipeline's run on the data, and its champion as MLflow loads it."""
-    import mlflow
-
     watched("ml2p", "init", folder, "--responses", data.files[0], "--q-matrix", data.files[1])
     run = watched("ml2p", "run", folder=folder)
-    store.connect(Workspace.at(folder))
-    return run, mlflow.pyfunc.load_model("models:/ml2p@champion")
+    return run, champion_of(folder)
 
 
 def each_interface(label, data, folder):

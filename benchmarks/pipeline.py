@@ -4,12 +4,12 @@ import statistics
 import time
 from pathlib import Path
 
-from common import heading, judged, row, simulated, timed, watched
+from common import champion_of, heading, judged, row, simulated, timed, watched
 
 import ml2p
 from ml2p import stages
 from ml2p.config import configure
-from ml2p.pipeline import steps, store, versioning
+from ml2p.pipeline import steps, versioning
 from ml2p.pipeline.cluster import Cluster
 from ml2p.pipeline.preparation import prepare
 from ml2p.pipeline.reproduction import difference
@@ -61,8 +61,7 @@ def ten_million(options, folder):
     for persons in 1_000_000, 10_000_000:
         data, workspace = workspace_with(persons, folder / str(persons))
         run = watched("ml2p", "run", "--set", "train.workers=2", folder=workspace.root)
-        store.connect(workspace)
-        result = judged(ml2p.load("models:/ml2p@champion"), data)
+        result = judged(champion_of(workspace.root).get_raw_model(), data)
         times = (f"{s:.0f}" for s in (run.seconds, *map(run.steps.get, tasks)))
         row(f"{persons:,} persons", *times, f"{run.megabytes:,}", result)
         seconds.append(run.seconds)

@@ -55,7 +55,8 @@ class Effort:
         signal = max(correction**2 - noise**2, 0) ** 0.5
         fewest = 6 * signal if pairs < 4 * signal or rate > self.rate else 0
         while pairs < MOST_PAIRS and (pairs < fewest or rate > 1.5):
-            rate, pairs = rate / 2, pairs * 2
+            # Short of everyone, part of the noise is in who is sampled, which draws do not lessen.
+            rate, pairs = rate / (2 if rate > 1 else 1.5), pairs * 2
         information_rate = _information_rate(share, parameters)
         rate = _rounded(max(rate, self.rate, information_rate))
         return Effort(rate, information_rate, pairs, self.exact)
