@@ -38,6 +38,15 @@ class File:
         return self.system.open(self.path, "rb")
 
 
+def files_under(system: AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
+    """Each file's details, by path. Stores also list folders' markers, and emptied folders."""
+    return {
+        path: info
+        for path, info in system.find(folder, detail=True).items()
+        if info["type"] != "directory" and not path.endswith("/")
+    }
+
+
 def locate(
     source: str | PathLike[str], findings: Findings, within: AbstractFileSystem | None = None
 ) -> list[File]:
@@ -52,12 +61,12 @@ def locate(
         return [file]
     matches = [root] if system.isdir(root) else system.glob(root)
     base = root if system.isdir(root) else re.split(r"[*?\[]", root)[0].rpartition("/")[0]
-    found = {p: info for match in matches for p, info in system.find(match, detail=True).items()}
+    found = {p: info for match in matches for p, info in files_under(system, match).items()}
     files: list[File] = []
     others: list[File] = []
     for path in sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p)):
         name = path.removeprefix(base).lstrip("/")
-        if not re.search(r"(^|/)([._]|~\$)|/$|^$", name):  # hidden, `_SUCCESS`, Excel's locks
+        if not re.search(r"(^|/)([._]|~\$)", name):  # hidden, `_SUCCESS`, Excel's locks
             file = File(system, path, name, found[path]["size"])
             is_prose = re.search(r"(?i)(^|/)(readme|licen[cs]e|notes)(\.txt)?$", name)
             (files if file.format and not is_prose else others).append(file)

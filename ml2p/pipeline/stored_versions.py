@@ -14,6 +14,7 @@ from dvc_data.hashfile.tree import Tree
 from ruamel.yaml import YAML
 from upath import UPath
 
+from ml2p.data.files import files_under
 from ml2p.errors import InputError
 from ml2p.pipeline.version_files import VersionFiles, object_path
 from ml2p.pipeline.workspace import FORMAT, check_format
@@ -35,8 +36,7 @@ def snapshot(home: UPath) -> str:
     data, objects, known = home / "data", _objects(home), record.get("hashes", {})
     stamps = {
         path.removeprefix(f"{data.path}/"): f"{path} {info['ETag']}"
-        for path, info in home.fs.find(data.path, detail=True).items()
-        if not path.endswith("/")
+        for path, info in files_under(home.fs, data.path).items()
     }
     if not stamps:
         raise InputError(f"{data} holds no file")
@@ -76,7 +76,7 @@ def _objects(home: UPath) -> UPath:
 
 
 def _sizes(objects: UPath) -> dict[str, int]:
-    found = objects.fs.find(objects.path, detail=True)
+    found = files_under(objects.fs, objects.path)
     return {"".join(path.split("/")[-2:]): info["size"] for path, info in found.items()}
 
 

@@ -15,6 +15,7 @@ from filelock import BaseFileLock, FileLock
 from upath import UPath
 
 from ml2p.config import parsed
+from ml2p.data.files import files_under
 from ml2p.errors import InputError
 
 FORMAT = 1  # of the state folder
@@ -107,7 +108,7 @@ class Workspace:
 
 
 def _is_abandoned(folder: UPath) -> bool:
-    files = folder.fs.find(folder.path, detail=True).values()
+    files = files_under(folder.fs, folder.path).values()
     return all(datetime.now(UTC) - file["LastModified"] > ABANDONED for file in files)
 
 

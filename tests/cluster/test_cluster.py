@@ -15,8 +15,10 @@ import s3fs
 import ml2p
 from ml2p.data.compact import person_keys
 from ml2p.linking import link
+from ml2p.pipeline import stored_versions
 from ml2p.pipeline.reproduction import difference
 from ml2p.pipeline.shards import HOLDOUT_SEED
+from ml2p.pipeline.workspace import Workspace
 from ml2p.vae.answers import uniform
 from support import long, rms, sample, wait_for, z_scores
 
@@ -145,7 +147,23 @@ def test_a_new_worker_finds_new_shards_and_outlives_a_ray_node(services, store):
     assert model.estimate.persons == alone.estimate.persons
     assert rms(z_scores(alone, TRUTH)) < 1.3
     assert difference(link(alone, first), model) < 0.1
-    assert not store.find("ml2p/workspace/.ml2p/runs")
+    left = store.find("ml2p/workspace/.ml2p/runs", detail=True)  # emptied folders stay a while
+    assert not [path for path, info in left.items() if info["type"] == "file"]
+
+
+def test_folders_that_the_store_keeps_after_their_files_are_no_files(services, store, monkeypatch):
+    for name, value in services.environment("prefect-worker").items():
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, value)
+    workspace = Workspace.at("s3://ml2p/emptied")
+    for folder in ".ml2p/runs/earlier", "data":
+        store.pipe(file := f"ml2p/emptied/{folder}/deep/down/file.csv", b"0")
+        store.rm(file)
+        assert store.isdir(f"ml2p/emptied/{folder}")
+    with workspace.checkpoints("next") as checkpoints:
+        assert checkpoints.name == "next"
+    with pytest.raises(ml2p.InputError, match="holds no file"):
+        stored_versions.snapshot(workspace.home)
 
 
 def test_dvc_itself_reads_the_new_version(services, store):
