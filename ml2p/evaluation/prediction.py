@@ -51,8 +51,8 @@ class Predictions:
 class HiddenAnswers:
     """The model's predictions, beside those of each item's proportion correct in training."""
 
-    def __init__(self, counts: Tensor) -> None:
-        reached = counts.flip(1).cumsum(1).flip(1)
+    def __init__(self, reached: Tensor) -> None:
+        """`reached` is the training tally's."""
         self.item_means = ((reached[:, 1:] + 0.5) / (reached[:, :1] + 1)).T
         self.model, self.baseline = Predictions(), Predictions()
 
@@ -62,12 +62,8 @@ class HiddenAnswers:
 
     def of(self, block: Block) -> list[Tensor]:
         """What a block adds to `totals`."""
-        answers, decoder, model, baseline = (
-            block.answers,
-            block.decoder,
-            Predictions(),
-            Predictions(),
-        )
+        answers, decoder = block.answers, block.decoder
+        model, baseline = Predictions(), Predictions()
         ranks = uniform(scrambled(answers.keys)[:, None] + block.items, seed=0)
         hidden = (ranks < HIDDEN) & (answers.values != MISSING)
         shown = replace(answers, values=answers.values.masked_fill(hidden, MISSING))

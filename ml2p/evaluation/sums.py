@@ -23,13 +23,13 @@ from ml2p.vae.tied import Posterior, encode
 class Sums:
     def __init__(self, model: Model, device: torch.device) -> None:
         self._decoder = decoder = model.estimate.decoder.to(device, torch.float32)
-        self._estimated, counts = model.estimated, model.estimate.tally.counts
-        self._answers = float(counts.sum())
+        self._estimated, tally = model.estimated, model.estimate.tally
+        self._answers = float(tally.counts.sum())
         # For the fitted persons, then the held-out ones: how many, their weight and likelihood.
         self.likelihood = torch.zeros(2, 3, dtype=torch.float64)
-        self.persons, self.hidden = PersonSums(decoder), HiddenAnswers(counts)
+        self.persons, self.hidden = PersonSums(decoder), HiddenAnswers(tally.reached)
         self.items = ItemFit(decoder, torch.tensor(model.q.loads))
-        self.pairs, self.groups = PairFit(decoder, counts.sum(1)), GroupSamples()
+        self.pairs, self.groups = PairFit(decoder, tally.counts.sum(1)), GroupSamples()
 
     def add(self, data: Iterable[Answers], fitted: bool, predict: bool) -> None:
         decoder, ticker = self._decoder, Ticker()

@@ -23,7 +23,6 @@ from ml2p.pipeline.shards import Shards
 from ml2p.pipeline.workers import Job, run_on_ray
 from ml2p.promotion import Check, checks_against, compared, own_checks
 from ml2p.ticker import Ticker
-from ml2p.training.progress import Report, State
 from ml2p.training.share import CPU, Share
 from ml2p.vae.decoder import Decoder
 
@@ -38,7 +37,7 @@ def estimate_covariance(
     if bare := q.skills_where(~q.loads[shards.tally.estimable.numpy()].any(0)):
         raise InputError(f"once persons are held out, too few answers remain for {listed(bare)}")
 
-    def stage(share: Share, report: Report | None = None, resume: State | None = None) -> Decoder:
+    def stage(share: Share, *_: object) -> Decoder:  # too short to be worth checkpoints
         return stages.covariance(share, design, q, config, reference, Ticker())
 
     if shards.size < LARGE:

@@ -35,9 +35,8 @@ def first_guess(share: Share, design: Design) -> Decoder:
     if design.pearson:
         cov = pearson(share, design.q)
     # Each score's chance of being reached. Items that are not estimated have one threshold, at 0.
-    used, counts = design.q.any(1, keepdim=True), share.tally.counts
-    counts = counts.where(used, torch.arange(counts.shape[1]) < 2)
-    above = counts.flip(1).cumsum(1).flip(1)
+    used, above = design.q.any(1, keepdim=True), share.tally.reached
+    above = above.where(used, (2 - torch.arange(above.shape[1])).relu())
     reached, guessing = above[:, 1:] / above[:, :1], None
     if design.guessing:
         guessing = (reached / 2).clamp(max=0.2)

@@ -36,6 +36,11 @@ class Tally:
         """[I, m + 1]: the answers of each score, from 0."""
         return self.table[:, :-1]
 
+    @property
+    def reached(self) -> Tensor:
+        """[I, m + 1]: the answers of each score or a higher one."""
+        return self.counts.flip(1).cumsum(1).flip(1)
+
     @cached_property
     def originals(self) -> Tensor:
         """[I]: the first item that every person answered just as this one. Usually itself.
@@ -70,8 +75,7 @@ class Tally:
     @property
     def unused(self) -> Tensor:
         """[I, m + 1]: the scores that nobody got, below an estimable item's highest."""
-        from_here_up = self.counts.flip(1).cumsum(1).flip(1)
-        return (self.counts == 0) & (from_here_up > 0) & self.estimable[:, None]
+        return (self.counts == 0) & (self.reached > 0) & self.estimable[:, None]
 
 
 def _table(answers: Answers, items: int) -> Tensor:
