@@ -1,4 +1,4 @@
-"""Every table of docs/benchmarks.md. It takes about an hour."""
+"""Every table of docs/benchmarks.md. It takes about 80 minutes."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -46,13 +46,15 @@ def two_workers(options, folder):
             version = versioning.files(workspace, versioning.snapshot(workspace))
             data = prepare(version, configs[1], scratch, cluster)
             start = steps.estimate_covariance(data, configs[1], None, cluster)
-        one, two = (trained(data, start, c, scratch / f"by-{c.train.workers}") for c in configs)
-    heading("1,000,000 x 200 x 20", "One worker", "Two", "Ratio")
-    for label, alone, both in zip(
-        ("Training", "With Ray Train's start"), one[1:], two[1:], strict=True
-    ):
-        row(label, f"{alone:.1f}", f"{both:.1f}", f"{alone / both:.2f}x")
-    print(f"\nThe estimates differ by {difference(one[0], two[0]):.4f} standard errors (RMS).")
+        runs = [trained(data, start, c, scratch / str(n)) for n, c in enumerate(configs * 3)]
+    models, *times = zip(*runs, strict=True)
+    heading("1,000,000 x 200 x 20, median of three", "One worker", "Two", "Ratio", "Each trial")
+    for label, seconds in zip(("Training", "With Ray Train's start"), times, strict=True):
+        ones, twos = seconds[::2], seconds[1::2]
+        trials = ", ".join(f"{one / two:.2f}x" for one, two in zip(ones, twos, strict=True))
+        alone, both = statistics.median(ones), statistics.median(twos)
+        row(label, f"{alone:.1f}", f"{both:.1f}", f"{alone / both:.2f}x", trials)
+    print(f"\nThe estimates differ by {difference(*models[:2]):.4f} standard errors (RMS).")
 
 
 def ten_million(options, folder):
