@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import ml2p
+from ml2p.data.values import quantities
 from ml2p.pipeline.reproduction import difference
 from ml2p.training import information
 from support import REFERENCE, long, needs_reference, rms, sample, z_scores
@@ -51,6 +52,13 @@ def test_the_weights_scale_form_and_zeros_do_not_matter(small, tmp_path):
     assert difference(expected, model) < 0.01
     assert model.estimate.errors.b.numpy() == pytest.approx(expected.estimate.errors.b, rel=1e-3)
     assert model.score(responses).height == 1000  # scoring needs no weights
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\N{NO-BREAK SPACE},", "'."])
+def test_thousands_marks_beside_decimals_are_read(marks):
+    cells = ["1,017.125", "2,000,300.5", "1,200", "950.250"]
+    written = pl.Series(cell.translate(str.maketrans(",.", marks)) for cell in cells)
+    assert quantities(written).to_list() == [1017.125, 2000300.5, 1200, 950.25]
 
 
 @pytest.mark.parametrize(

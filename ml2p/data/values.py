@@ -70,11 +70,18 @@ def answer_codes(frame: pl.DataFrame, missing: Collection[str], highest: int) ->
 
 
 def quantities(column: pl.Series) -> pl.Series:
-    """Numbers: null where blank, and infinite where unreadable. A comma is a decimal mark."""
+    """Numbers: null where blank, and infinite where unreadable.
+
+    A comma is a decimal mark, unless some cell shows that it marks thousands.
+    """
     if column.dtype.is_numeric() or column.is_empty():
         return column.cast(pl.Float64).fill_nan(None)
     distinct = (cells := column.cast(pl.String).fill_null("")).unique()
-    numbers = pl.Series(map(_number, distinct), dtype=pl.Float64)
+    plain = distinct.str.replace_all(r"\b[\s'](\d{3})\b", "$1")
+    for thousands, decimals in (",", "[.]"), ("[.]", ","):
+        if plain.str.contains(rf"\d{thousands}\d{{3}}{decimals}\d").any():
+            plain = plain.str.replace_all(rf"{thousands}(\d{{3}})\b", "$1")
+    numbers = pl.Series(map(_number, plain), dtype=pl.Float64)
     return cells.replace_strict(distinct, numbers, return_dtype=pl.Float64).fill_nan(None)
 
 
