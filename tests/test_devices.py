@@ -38,9 +38,10 @@ def test_the_rules_catch_what_cuda_would(mistake):
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
 def test_tensors_are_on_the_right_device(settings, sparse, monkeypatch, tmp_path):
-    truth, wide, _ = sample(600, 12 + 48 * sparse, 2, family=settings.get("model.family", "2pl"))
+    items = 120 if sparse else 12  # of 120, most persons answer few enough to be gathered
+    truth, wide, _ = sample(600, items, 2, family=settings.get("model.family", "2pl"))
     who = wide.select("person", w=np.linspace(1, 2, 600), g=pl.int_range(600) % 2)
-    responses = long(with_missing(wide, 0.8)) if sparse else wide
+    responses = long(with_missing(wide, 0.9)) if sparse else wide
     if "data.weight" in settings:
         responses = responses.join(who, on="person", maintain_order="left")
     on_cpu = ml2p.fit(responses, truth.q.frame(), settings)
