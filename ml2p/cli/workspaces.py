@@ -12,7 +12,9 @@ from typer import Argument, Exit, Option, Typer
 from ml2p.cli.options import ConfigFile, Overrides, given_settings
 
 if TYPE_CHECKING:
+    from ml2p.config import Config
     from ml2p.pipeline.registry import Registry
+    from ml2p.pipeline.workspace import Workspace
 
 app = Typer()
 
@@ -39,19 +41,24 @@ def init(
     print(f"Made a workspace. Next: {where} ml2p run")
 
 
+def _here(config: Path | None, overrides: list[str] | None) -> tuple["Workspace", "Config"]:
+    """The workspace, and its settings with these on top."""
+    from ml2p.config import configure
+    from ml2p.pipeline.workspace import Workspace
+
+    workspace = Workspace.find()
+    return workspace, configure(workspace.settings(), given_settings(config, overrides))
+
+
 @contextmanager
 def _flow(
     config: Path | None, overrides: list[str] | None, scheduled: bool = False, port: int = 0
 ) -> Iterator[tuple[dict[str, Any], str]]:
     """The flow's parameters and Prefect's address, with Prefect running and stdout kept clean."""
-    from ml2p.config import assignments, configure
+    from ml2p.config import assignments
     from ml2p.pipeline.prefect_server import prefect_api
-    from ml2p.pipeline.workspace import Workspace
 
-    workspace = Workspace.find()
-    configure(
-        workspace.settings(), given_settings(config, overrides)
-    )  # fail before anything starts
+    workspace, _ = _here(config, overrides)  # bad settings fail before anything starts
     config_file = config and str(config.resolve() if config.exists() else config)
     parameters = {
         "root": str(workspace.home),
@@ -121,14 +128,10 @@ def ui(mlflow_port: Port = 5000, prefect_port: Port = 4200) -> None:
 
 
 def _registry(config: Path | None, overrides: list[str] | None) -> "Registry":
-    from ml2p.config import configure
     from ml2p.pipeline.registry import Registry
-    from ml2p.pipeline.workspace import Workspace
 
-    workspace = Workspace.find()
-    return Registry(
-        configure(workspace.settings(), given_settings(config, overrides)).registry.name, workspace
-    )
+    workspace, settings = _here(config, overrides)
+    return Registry(settings.registry.name, workspace)
 
 
 @app.command()
