@@ -57,7 +57,7 @@ def pearson(share: Share, q: Tensor) -> Tensor:
     summer = Decoder(q, means, torch.zeros(skills), torch.eye(skills))
     total = torch.zeros(skills + 1, skills + 1, dtype=torch.float64, device=share.device)
     for block in blocks(share.answers, summer.to(share.device, torch.float64)):
-        scores = ((block.scores - block.b * block.answered)[:, None] @ block.a)[:, 0]
+        scores = block.combine((block.scores - block.b * block.answered)[:, None])[:, 0]
         scores = torch.nn.functional.pad(scores, (1, 0), value=1)
         total += scores.T * share.weights(block.answers) @ scores
     total = share.team.sum(total).cpu()

@@ -171,7 +171,7 @@ class ByItem(Information):
         gradients = block.person_gradients(moments.items.times(roots))
         slots = block.lookup(self.parameters.slots).mT.expand(len(block), -1, -1)
         items = block.outer_by_item(gradients.gather(1, slots))
-        origins = (gradients[:, skills, None].contiguous() @ block.a)[:, 0]
+        origins = block.combine(gradients[:, skills, None].contiguous())[:, 0]
         units = torch.einsum("...ki,...ik->...k", gradients[:, :skills], block.a)
         units *= self.parameters.is_a.any()
         covariances = self._covariance_gradients(block, moments) * roots[:, None]

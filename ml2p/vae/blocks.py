@@ -100,6 +100,10 @@ class Block(ABC):
         gradients[:, : spread.shape[1]].addcmul_(spread, terms.w[:, None], value=-1)
         return gradients if terms.shape is None else torch.cat([gradients, terms.shape], 1)
 
+    def combine(self, x: Tensor) -> Tensor:
+        """The sum over a person's items of x_i a_i: [n, S, L] -> [n, S, K]."""
+        return x @ self.a
+
     @abstractmethod
     def by_item(self, x: Tensor) -> Tensor:
         """The sum over persons: [n, C, L] -> [I, C]."""
@@ -127,6 +131,10 @@ class Block(ABC):
 
 class Dense(Block):
     """Every person has a slot for every item. K x K matrices keep persons last in memory."""
+
+    def combine(self, x: Tensor) -> Tensor:
+        # BLAS is up to three times as fast with the long side of the result last.
+        return (self.a.T @ x.flatten(0, 1).T).T.contiguous().unflatten(0, x.shape[:2])
 
     def by_item(self, x: Tensor) -> Tensor:
         return x.sum(0).T

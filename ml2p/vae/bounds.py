@@ -59,7 +59,7 @@ def importance(block: Block, q: Posterior, noise: Tensor) -> Sample:
     product = p[0]
     for term, chance in zip(terms[1:], p[1:], strict=True):
         product = product * chance if term.power > 0 else product / chance
-    log_weights = product.log().sum(-1)
+    log_weights = _log_product(product)
     log_weights += (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
 
     absent = total(block, [(1 - t.sign.abs()).sum(1) for t in terms])  # each counted as one half
@@ -82,7 +82,7 @@ def weighted(block: Block, q: Posterior, noise: Tensor) -> Moments:
     slopes = [torch.addcmul(s, s, x, value=-1, out=x) for s, x in zip(signs, p, strict=True)]
     rho = total(block, slopes)
 
-    score = (rho @ block.a - pull) @ cov  # V s
+    score = (block.combine(rho) - pull) @ cov  # V s
     weighted_d = d * weights.mT
     shift = weights @ score  # corrects E[d]
     excess = score.mT @ weighted_d
@@ -108,6 +108,12 @@ def in_parts(block: Block, q: Posterior, pairs: int) -> Iterator[tuple[Block, Po
     width = max(block.answers.values.shape[1], 2 * q.mean.shape[1])
     for rows in slices(len(block), pairs * width, q.mean.device):
         yield block[rows], q.take(rows)
+
+
+def _log_product(p: Tensor) -> Tensor:
+    """Over the last axis. Logarithms are slow, and float64 holds the product of 64 chances."""
+    runs = torch.stack([run.prod(-1, dtype=torch.float64) for run in p.split(64, -1)])
+    return runs.clamp_(min=1e-300).log_().sum(0).to(p.dtype)
 
 
 def _with_bias(theta: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def encode(block: Block, tolerance: float) -> Posterior:
 
 def _gradient(block: Block, mean: Tensor, r: Tensor) -> Tensor:
     prior = block.decoder
-    return (r[:, None] @ block.a)[:, 0] - (mean - prior.mean) @ prior.precision
+    return block.combine(r[:, None])[:, 0] - (mean - prior.mean) @ prior.precision
 
 
 def _refine(block: Block, layer: _Layer, tolerance: float, depth: int) -> Posterior:
