@@ -13,6 +13,7 @@ from ml2p.pipeline.reproduction import difference
 from support import answers_of, chances, long, quadrature, rms, sample, thetas, with_missing
 
 families = pytest.mark.parametrize("family", ["3pl", "graded"])
+GUESSING = {"model.family": "3pl"}
 GRADED = {"model.family": "graded"}
 
 
@@ -35,10 +36,25 @@ def z_scores(model, expected, pattern):
 
 def test_guessing_is_recovered():
     truth, responses, _ = sample(100_000, 30, 2, family="3pl")
-    model = ml2p.fit(responses, truth.q.frame(), {"model.family": "3pl"})
+    model = ml2p.fit(responses, truth.q.frame(), GUESSING)
     assert model.converged
     assert rms(model.items["c"].to_numpy() - truth.c) < 0.04
     assert rms(z_scores(model, truth.table(), "^(a_.*|b|c)$")) < 1.3
+
+
+@pytest.mark.parametrize("seed", range(5, 12))
+def test_guessing_sends_no_slope_to_infinity_on_skills_of_three_items(seed):
+    truth, responses, _ = sample(3000, 9, 3, seed, "3pl")
+    model = ml2p.fit(responses, truth.q.frame(), GUESSING | {"train.max_passes": 30})
+    assert model.converged
+    assert np.abs(z_scores(model, truth.table(), "^(a_.*|b|c)$")).max() < 4
+
+
+def test_a_guiding_sample_gives_the_fit_of_weighting_everyone(monkeypatch):
+    truth, responses, _ = sample(30_000, 26, 2, family="3pl")
+    guided = ml2p.fit(responses, truth.q.frame(), GUESSING)
+    monkeypatch.setattr("ml2p.training.effort.LARGEST_GUIDE", 0)
+    assert 0 < difference(guided, ml2p.fit(responses, truth.q.frame(), GUESSING)) < 0.1
 
 
 def test_the_network_recovers_guessing(known):

@@ -12,7 +12,7 @@ from ml2p.training.effort import Effort, pilot_rate
 from ml2p.training.information import empty_information
 from ml2p.training.optimiser import Optimiser
 from ml2p.training.parameters import Parameters
-from ml2p.training.passes import elbo_pass
+from ml2p.training.passes import elbo_pass, weighted_pass
 from ml2p.training.progress import Progress, Report, silent
 from ml2p.training.sampling import Sampling
 from ml2p.training.share import Share
@@ -24,6 +24,9 @@ MOST_PASSES = 30  # training goes on from wherever these end
 CLOSE_ENOUGH = 0.5  # standard errors of the pilot
 STALE = 0.5  # a move beyond this `Parameters.change` renews the information matrix
 LARGEST_FULL = 300  # parameters: so far from the optimum, a larger full matrix does not pay
+# With guessing, the ELBO can send a slope to infinity on a skill of few items. If a logit's
+# standard deviation passes this, the stage starts again with importance weights.
+STEEPEST = 3
 
 
 def first_guess(share: Share, design: Design) -> Decoder:
@@ -80,17 +83,27 @@ def estimate_covariance(
     parameters = Parameters(design, improve(first_guess(share, design)), share.device)
     effort = Effort.first(share, parameters.size)
     pilot = Sampling(share, min(1, larger * pilot_rate(share, parameters.size)), ENOUGH).as_share()
-    optimiser, anchor = Optimiser(parameters, parameters.vector(parameters.start)), None
+    start = parameters.vector(parameters.start)
+    optimiser, anchor = Optimiser(parameters, start), None
     for passes in range(1, MOST_PASSES + 1):
         decoder, information = parameters.decoder(optimiser.x), None
-        if anchor is None or parameters.change(anchor, optimiser.x - anchor) > STALE:
-            anchor = optimiser.x
-            information = empty_information(parameters, decoder, pilot.persons, LARGEST_FULL)
-            optimiser.precondition(information)
-        gradient = elbo_pass(pilot, parameters, decoder, effort, information)
+        if effort.skewed:
+            effort = effort.for_slopes(decoder)
+            weighing = weighted_pass(pilot, parameters, decoder, effort)
+            optimiser.precondition(weighing.information)
+            gradient = weighing.gradient
+        else:
+            if anchor is None or parameters.change(anchor, optimiser.x - anchor) > STALE:
+                anchor = optimiser.x
+                information = empty_information(parameters, decoder, pilot.persons, LARGEST_FULL)
+                optimiser.precondition(information)
+            gradient = elbo_pass(pilot, parameters, decoder, effort, information)
         optimiser.step(gradient + parameters.prior_gradient(decoder))
         decoder = parameters.decoder(optimiser.x)
         report(Progress(f"covariance, pass {passes}", decoder.tensors))
-        if optimiser.distance < CLOSE_ENOUGH:
+        if design.guessing and not effort.skewed and decoder.spread.max() > STEEPEST**2:
+            effort = replace(Effort.for_guessing(pilot, parameters.size, design.q), rate=1)
+            optimiser = Optimiser(parameters, start)
+        elif optimiser.distance < CLOSE_ENOUGH:
             break
     return decoder.to("cpu", torch.float64)

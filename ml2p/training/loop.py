@@ -3,6 +3,10 @@
 It climbs the ELBO over all persons plus a correction, importance-weighted minus ELBO, from a
 sample. The correction changes slowly, so it is renewed only after a real move. When the sample is
 everyone, as on small or hard data, the sum is the importance-weighted gradient itself.
+
+With guessing, a Gaussian misses each posterior's tail, and the correction changes fast. So every
+pass weights everyone. Or, on long tests of many persons, every pass weights a sample, which follows
+the correction, and only what that sample misses is held from the last weighting of everyone.
 """
 
 import torch
@@ -33,23 +37,32 @@ def train_tied(
     parameters = Parameters(design.only(share.tally.estimable), start, share.device)
     x = resume["x"].to(share.device) if resume else parameters.vector(parameters.start)
     optimiser, curve = Optimiser(parameters, x), resume["curve"].tolist() if resume else []
-    # A Gaussian misses the tail that guessing adds, and with it most of what the data say about c.
-    effort = needed = Effort.first(share, parameters.size, exact=design.guessing)
+    first = effort = needed = Effort.first(share, parameters.size)
+    if design.guessing:
+        first = effort = needed = Effort.for_guessing(share, parameters.size, design.q)
+    follows, followed = first.skewed and first.rate < 1, torch.zeros_like(x)
     renew, age = True, 0
     while True:
         decoder = parameters.decoder(optimiser.x)
+        if follows:
+            weighing = weighted_pass(share, parameters, decoder, first)
+            followed = weighing.correction
         if renew:
+            needed = needed.for_slopes(decoder)
             if effort.rate < 1 or effort != needed:
                 optimiser.forget_gradient()
             effort, age = needed, 0
-            weighing = weighted_pass(share, parameters, decoder, effort)
+            if not follows or effort != first:
+                weighing = weighted_pass(share, parameters, decoder, effort)
+            held = weighing.correction - followed
+        if renew or follows:
             optimiser.precondition(weighing.information)
             sizes = map(optimiser.length, (weighing.correction, weighing.noise))
             needed = effort.needed(share, parameters.size, *sizes)
         if renew and effort.rate == 1:
             gradient = weighing.gradient
         else:
-            gradient = elbo_pass(share, parameters, decoder, effort) + weighing.correction
+            gradient = elbo_pass(share, parameters, decoder, effort) + followed + held
         gradient = gradient + parameters.prior_gradient(decoder)
         if renew:
             anchor = gradient
@@ -71,7 +84,9 @@ def train_tied(
         # The step just taken should leave about the share of the distance that the last one did.
         left = curve[-1] * min(1, 2 * curve[-1] / curve[-2]) if age > 1 else curve[-1]
         renew = age >= OLDEST or (not trusted and left < NEARBY)
-        if effort.rate == 1:  # then only a last, short step on easy data is checked cheaply
+        if effort.rate == 1 and follows:
+            renew |= sum(curve[-age:]) > NEARBY
+        elif effort.rate == 1:  # then only a last, short step on easy data is checked cheaply
             renew |= age > 1 or curve[-1] > NEARBY / 2 or not effort.is_easy
     return Estimate(
         parameters.decoder(optimiser.x).to("cpu", torch.float64),

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ml2p.vae.answers import scrambled
 from ml2p.vae.blocks import Block, ItemGradient, slices
 from ml2p.vae.tied import Posterior, by_term, total
 
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
 def importance(block: Block, q: Posterior, noise: Tensor) -> Sample:
     """`noise` is [n, S / 2, K] standard normal; each draw also serves mirrored."""
     prior, root = block.decoder, torch.linalg.cholesky(q.cov)
-    root *= 1 + block.family.widening / len(prior.cov) ** 0.5  # as far from q for any K
+    noise, log_density = _proposed(block, noise)
     d = noise @ root.mT
     d = torch.cat([d, -d], 1)
     theta = q.mean[:, None] + d
@@ -60,13 +61,31 @@ def importance(block: Block, q: Posterior, noise: Tensor) -> Sample:
     for term, chance in zip(terms[1:], p[1:], strict=True):
         product = product * chance if term.power > 0 else product / chance
     log_weights = _log_product(product)
-    log_weights += (noise.square().sum(-1).tile(2) - (pull * centred).sum(-1)) / 2
+    log_weights -= log_density.tile(2) + (pull * centred).sum(-1) / 2
 
     absent = total(block, [(1 - t.sign.abs()).sum(1) for t in terms])  # each counted as one half
     loglik = log_weights.logsumexp(1) - math.log(d.shape[1]) + absent * math.log(2)
     loglik += block.family.constant()
     loglik += root.diagonal(dim1=1, dim2=2).log().sum(1) - prior.log_det / 2
     return Sample(d, theta, pull, p, log_weights, loglik)
+
+
+def _proposed(block: Block, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The draws to use, and their log density less the standard normal's constant.
+
+    Where the family asks for it, a quarter of them are widened, to reach into the tails.
+    """
+    squares, (_, pairs, skills) = noise.square().sum(-1), noise.shape
+    if not block.family.widening:
+        return noise, squares / -2
+    wider = 1 + block.family.widening / skills**0.5  # as far from q for any K
+    # One quarter of a Sobol set is not normal by itself, so persons take turns.
+    quarters = torch.arange(pairs, device=noise.device) * 4 // pairs
+    turns = (scrambled(block.answers.keys) >> 40) % 4
+    scale = torch.where(quarters == turns[:, None], wider, 1.0)
+    halves = squares * scale.square() / 2
+    narrow, wide = math.log(3 / 4) - halves, math.log(wider**-skills / 4) - halves / wider**2
+    return noise * scale[..., None], narrow.logaddexp(wide)
 
 
 def weighted(block: Block, q: Posterior, noise: Tensor) -> Moments:

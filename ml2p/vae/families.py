@@ -41,7 +41,7 @@ class Term:
 class RightOrWrong:
     """The 1PL and 2PL models."""
 
-    widening = 0.0  # how much wider than q a proposal should be, for one skill
+    widening = 0.0  # how much wider than q some draws should be, for one skill
 
     def __init__(self, decoder: Decoder, answers: Answers) -> None:
         self.decoder, self.answers = decoder, answers
@@ -66,7 +66,7 @@ class RightOrWrong:
 class Guessing(RightOrWrong):
     """The 3PL model: P(right) = sigmoid(z) / sigmoid(z - ln c); P(wrong) = (1 - c) sigmoid(-z)."""
 
-    widening = 0.24  # right answers may have been guesses, which gives posteriors a long low tail
+    widening = 1.5  # right answers may have been guesses, which gives posteriors a long low tail
 
     @cached_property
     def _c(self) -> Tensor:
