@@ -65,7 +65,12 @@ class Optimiser:
     def _change(self, direction: Tensor) -> float:
         if not direction.isfinite().all():
             raise FloatingPointError("the gradient is not finite")
-        step = self._chart.vector(self._point + direction) - self.x
+        point = self._point + direction
+        bounded = torch.maximum(point, self.parameters.lower)  # which can leave the chart
+        return max(map(self._change_to, [point] if bounded.equal(point) else [point, bounded]))
+
+    def _change_to(self, point: Tensor) -> float:
+        step = self._chart.vector(point) - self.x
         return self.parameters.change(self.x, step) if step.isfinite().all() else torch.inf
 
     def length(self, gradient: Tensor) -> float:
