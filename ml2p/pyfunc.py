@@ -22,9 +22,11 @@ class Predictor:
         if not isinstance(responses, pd.DataFrame | np.ndarray):
             raise MlflowException.invalid_parameter_value("send the responses as a table")
         try:
-            return self.model.score(responses).to_pandas()
+            scores = self.model.score(responses)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        # For one person, `to_pandas` takes three times as long.
+        return pd.DataFrame({c.name: c.to_numpy(writable=True) for c in scores}, copy=False)
 
     def get_raw_model(self) -> Model:
         return self.model
