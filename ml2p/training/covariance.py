@@ -101,8 +101,8 @@ def estimate_covariance(
         optimiser.step(gradient + parameters.prior_gradient(decoder))
         decoder = parameters.decoder(optimiser.x)
         report(Progress(f"covariance, pass {passes}", decoder.tensors))
-        is_steep = passes > 1 and decoder.spread.max() > STEEPEST**2  # first steps overshoot
-        if design.guessing and is_steep and not effort.skewed:
+        at_risk = design.guessing and not effort.skewed and passes > 1  # first steps overshoot
+        if at_risk and decoder.spread.max() > STEEPEST**2:
             effort = replace(Effort.for_guessing(pilot, parameters.size, design.q), rate=1)
             optimiser = Optimiser(parameters, start)
         elif optimiser.distance < CLOSE_ENOUGH:

@@ -37,9 +37,11 @@ def train_tied(
     parameters = Parameters(design.only(share.tally.estimable), start, share.device)
     x = resume["x"].to(share.device) if resume else parameters.vector(parameters.start)
     optimiser, curve = Optimiser(parameters, x), resume["curve"].tolist() if resume else []
-    first = effort = needed = Effort.first(share, parameters.size)
-    if design.guessing:
-        first = effort = needed = Effort.for_guessing(share, parameters.size, design.q)
+    first = effort = needed = (
+        Effort.for_guessing(share, parameters.size, design.q)
+        if design.guessing
+        else Effort.first(share, parameters.size)
+    )
     follows, followed = first.skewed and first.rate < 1, torch.zeros_like(x)
     renew, age = True, 0
     while True:
